@@ -1,0 +1,93 @@
+//! What the agent keeps on disk. Each record stands alone, so damage to one costs only what it describes.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use process::encoding;
+use process::store::Records;
+use protocol::v1::{self, TaskStatus};
+use protocol::{ContainerId, Framework, Resources, Task, TaskKey};
+use serde::{Deserialize, Serialize};
+
+use crate::{Agent, AgentError};
+
+/// The version of the records below. Whoever opens the store refuses any other.
+pub const FORMAT: u32 = 1;
+const IDENTITY: &str = "agent";
+const RUNS: &str = "runs/";
+const LEAKS: &str = "leaks/";
+
+/// One run of a task. It is stored only if its framework checkpoints.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RunRecord {
+    pub framework: Arc<Framework>,
+    /// Its `statuses` go as far as the first of `pending`.
+    pub task: Task,
+    pub container: ContainerId,
+    /// The updates that have not been acknowledged, oldest first.
+    pub pending: VecDeque<TaskStatus>,
+    /// The grace period of the kill that was asked for, if one was.
+    pub kill: Option<std::time::Duration>,
+    /// Nobody wants its updates any more.
+    pub is_abandoned: bool,
+}
+
+#[derive(Default)]
+pub struct Saved {
+    pub identity: Option<v1::AgentInfo>,
+    pub runs: Vec<RunRecord>,
+    pub leaks: BTreeMap<ContainerId, Resources>,
+    /// The keys of records that could not be read.
+    pub damaged: Vec<String>,
+}
+
+impl Saved {
+    pub fn read(records: &Records) -> Result<Self, AgentError> {
+        let mut saved = Self::default();
+        for (key, bytes) in records {
+            let read = if key == IDENTITY {
+                saved.identity = Some(encoding::decode(bytes).map_err(AgentError::DamagedIdentity)?);
+                Ok(())
+            } else if let Some(container) = key.strip_prefix(LEAKS) {
+                encoding::decode(bytes).map(|held| drop(saved.leaks.insert(container.into(), held)))
+            } else {
+                encoding::decode(bytes).map(|run| saved.runs.push(run))
+            };
+            if let Err(error) = read {
+                tracing::error!("dropping the checkpoint {key:?}, and whatever container it was about: {error}");
+                saved.damaged.push(key.clone());
+            }
+        }
+        Ok(saved)
+    }
+}
+
+/// After each of these, nothing more leaves for the master until it is durable.
+impl Agent {
+    pub(crate) fn save_identity(&self) {
+        self.journal.put(IDENTITY.to_owned(), &self.info);
+        self.session.hold_until(self.journal.synced());
+    }
+
+    pub(crate) fn save_run(&self, key: &TaskKey) {
+        if let Some(run) = self.runs.get(key).filter(|run| run.record.framework.checkpoints()) {
+            self.journal.put(format!("{RUNS}{}", run.record.container), &run.record);
+            self.session.hold_until(self.journal.synced());
+        }
+    }
+
+    pub(crate) fn erase_run(&self, record: &RunRecord) {
+        if record.framework.checkpoints() {
+            self.journal.delete(format!("{RUNS}{}", record.container));
+            self.session.hold_until(self.journal.synced());
+        }
+    }
+
+    pub(crate) fn save_leak(&self, container: &ContainerId) {
+        match self.leaks.get(container) {
+            Some(held) => self.journal.put(format!("{LEAKS}{container}"), held),
+            None => self.journal.delete(format!("{LEAKS}{container}")),
+        }
+        self.session.hold_until(self.journal.synced());
+    }
+}

@@ -1,0 +1,71 @@
+//! What an operator can set. The defaults are Mesos's.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use protocol::{Resources, v1};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Where others reach the agent.
+    pub address: SocketAddr,
+    pub hostname: String,
+    /// Absolute.
+    pub work_dir: PathBuf,
+    pub resources: Resources,
+    pub attributes: Vec<v1::Attribute>,
+    pub domain: Option<v1::DomainInfo>,
+    pub reconfiguration: Reconfiguration,
+    /// Runs each task as the user that it or its framework names.
+    pub switch_user: bool,
+    /// Every task gets these, unless it sets them itself.
+    pub environment: BTreeMap<String, String>,
+    /// The longest wait before the first retry of a registration. It doubles with each further one.
+    pub registration_backoff: Duration,
+    /// How long a launch may take.
+    pub launch_timeout: Duration,
+    pub executor_shutdown_grace_period: Duration,
+    /// How long checkpointed tasks outlive the agent.
+    pub recovery_timeout: Duration,
+    pub max_completed_executors_per_framework: usize,
+    pub containerizer: containerizer::Config,
+}
+
+/// How an agent may differ from before a restart, and still keep its id and tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reconfiguration {
+    Equal,
+    /// It may gain resources, attributes and a domain.
+    Additive,
+}
+
+impl Config {
+    /// Between SIGTERM and SIGKILL, for a task with no kill policy. Mesos keeps two seconds for its executor.
+    pub(crate) fn default_kill_grace(&self) -> Duration {
+        self.executor_shutdown_grace_period.saturating_sub(Duration::from_secs(2))
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            address: (Ipv4Addr::LOCALHOST, 5051).into(),
+            hostname: "localhost".to_owned(),
+            work_dir: "/var/lib/mesos".into(),
+            resources: Resources::default(),
+            attributes: Vec::new(),
+            domain: None,
+            reconfiguration: Reconfiguration::Equal,
+            switch_user: true,
+            environment: BTreeMap::new(),
+            registration_backoff: Duration::from_secs(1),
+            launch_timeout: Duration::from_secs(60),
+            executor_shutdown_grace_period: Duration::from_secs(5),
+            recovery_timeout: Duration::from_secs(900),
+            max_completed_executors_per_framework: 150,
+            containerizer: containerizer::Config::default(),
+        }
+    }
+}

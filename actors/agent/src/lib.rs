@@ -1,0 +1,116 @@
+//! The agent: runs one host's tasks, reports on them reliably, and finds them again after a restart.
+//!
+//! This crate is internal to mesolith. Command tasks have no executor process: this actor drives them, and reports
+//! them as Mesos's command executor would.
+
+mod checkpoint;
+mod config;
+mod ending;
+mod environment;
+pub mod host;
+mod launch;
+mod recovery;
+mod session;
+pub mod snapshot;
+mod updates;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+
+use containerizer::Containerizer;
+use futures::channel::oneshot;
+use process::link::Dialer;
+use process::store::{Journal, Records, Store};
+use process::time::Timestamp;
+use process::{Context, Map, Node, Pid};
+use protocol::link::{ToAgent, ToMaster};
+use protocol::metrics::Counters;
+use protocol::{ContainerId, FrameworkId, Resources, TaskKey, v1};
+
+pub use checkpoint::FORMAT;
+pub use config::{Config, Reconfiguration};
+pub use ending::Shutdown;
+pub use launch::executor_allowance;
+pub use recovery::AgentError;
+
+/// What an agent is built from.
+pub struct Parts {
+    pub master: Rc<dyn Dialer<ToMaster, ToAgent>>,
+    pub sandboxes: Rc<dyn host::Sandboxes>,
+    pub containerizer: containerizer::Parts,
+    pub store: Rc<dyn Store>,
+    /// What the store held at the start.
+    pub checkpoints: Records,
+}
+
+pub struct Agent {
+    cx: Context<Self>,
+    config: Config,
+    /// Has an id once the agent has registered, now or before a restart.
+    info: v1::AgentInfo,
+    started: Timestamp,
+    session: session::Session,
+    sandboxes: Rc<dyn host::Sandboxes>,
+    containerizer: Pid<Containerizer>,
+    journal: Journal,
+    /// A task stays here until its end has been acknowledged.
+    runs: Map<TaskKey, updates::Run>,
+    history: Map<FrameworkId, VecDeque<snapshot::RunView>>,
+    /// What failed destroys still hold. It is withheld from offers until a retry succeeds.
+    leaks: BTreeMap<ContainerId, Resources>,
+    counters: Counters,
+    halt: Option<oneshot::Sender<AgentError>>,
+}
+
+/// The actors of a running agent.
+#[derive(Clone)]
+pub struct Actors {
+    pub agent: Pid<Agent>,
+    pub containerizer: Pid<Containerizer>,
+}
+
+/// Resolves if the agent cannot go on.
+pub type Halted = oneshot::Receiver<AgentError>;
+
+impl Agent {
+    /// Starts an agent with its containerizer. It recovers what the checkpoints describe, and then registers.
+    pub fn spawn(node: &Node, config: Config, parts: Parts) -> Result<(Actors, Halted), AgentError> {
+        let saved = checkpoint::Saved::read(&parts.checkpoints)?;
+        let info = recovery::identity(&config, saved.identity.as_ref())?;
+        let containerizer = Containerizer::spawn(node, config.containerizer.clone(), parts.containerizer);
+        let (halt, halted) = oneshot::channel();
+        let agent = node.spawn("agent", |cx| {
+            let mut agent = Self {
+                session: session::Session::new(node, &config, parts.master),
+                info,
+                started: node.now(),
+                sandboxes: parts.sandboxes,
+                containerizer: containerizer.clone(),
+                journal: Journal::new(parts.store),
+                runs: Map::default(),
+                history: Map::default(),
+                leaks: BTreeMap::new(),
+                counters: Counters::new(snapshot::COUNTERS),
+                halt: Some(halt),
+                config,
+                cx,
+            };
+            agent.recover(saved);
+            agent
+        });
+        Ok((Actors { agent, containerizer }, halted))
+    }
+
+    fn now(&self) -> Timestamp {
+        self.cx.node().now()
+    }
+
+    fn withheld(&self) -> Resources {
+        self.leaks.values().sum()
+    }
+
+    fn halt(&mut self, error: AgentError) {
+        self.session.close();
+        self.halt.take().map(|halt| halt.send(error));
+    }
+}

@@ -1,0 +1,133 @@
+//! The start of an agent: is it the same one as before, and what has become of its tasks?
+
+use containerizer::messages::{Recover, RecoveryError};
+use process::encoding::DecodeError;
+use process::{Handle, Map, message};
+use protocol::resources::Format;
+use protocol::{ContainerId, Resources, v1};
+
+use crate::checkpoint::Saved;
+use crate::updates::{Phase, Run};
+use crate::{Agent, Config, Reconfiguration};
+
+#[derive(Debug, thiserror::Error)]
+pub enum AgentError {
+    #[error(
+        "the agent's {what} changed since it last ran, from {before} to {now}; start it as before, or with \
+         --reconfiguration_policy=additive if nothing was taken away, or delete meta/agent.redb in its work dir to \
+         make it a new agent, which ends its tasks"
+    )]
+    Reconfigured { what: &'static str, before: String, now: String },
+    #[error(
+        "the checkpoint of the agent's identity is damaged ({0}); delete meta/agent.redb in its work dir to make it a new agent"
+    )]
+    DamagedIdentity(DecodeError),
+    #[error(transparent)]
+    Containers(#[from] RecoveryError),
+    #[error("the master refused this agent: {0}")]
+    Refused(String),
+}
+
+/// What the agent is now, with its old id if it has one and may keep it.
+pub fn identity(config: &Config, saved: Option<&v1::AgentInfo>) -> Result<v1::AgentInfo, AgentError> {
+    let info = v1::AgentInfo {
+        hostname: config.hostname.clone(),
+        port: Some(config.address.port().into()),
+        resources: config.resources.to_wire(Format::Endpoint, None),
+        attributes: config.attributes.clone(),
+        id: saved.and_then(|saved| saved.id.clone()),
+        domain: config.domain.clone(),
+    };
+    let Some(saved) = saved else { return Ok(info) };
+    let may_grow = config.reconfiguration == Reconfiguration::Additive;
+    let check = |what, is_same: bool, has_grown: bool, before: String, now: String| {
+        if is_same || (may_grow && has_grown) { Ok(()) } else { Err(AgentError::Reconfigured { what, before, now }) }
+    };
+    let endpoint = |info: &v1::AgentInfo| format!("{}:{}", info.hostname, info.port());
+    check("hostname or port", endpoint(saved) == endpoint(&info), false, endpoint(saved), endpoint(&info))?;
+
+    let (before, now) = (Resources::from_wire(&saved.resources).unwrap_or_default(), &config.resources);
+    check("resources", before == *now, now.contains(&before), format!("{before:?}"), format!("{now:?}"))?;
+
+    let covers =
+        |more: &v1::AgentInfo, less: &v1::AgentInfo| less.attributes.iter().all(|each| more.attributes.contains(each));
+    let text = |info: &v1::AgentInfo| format!("{:?}", protocol::attributes::format(&info.attributes));
+    check("attributes", covers(&info, saved) && covers(saved, &info), covers(&info, saved), text(saved), text(&info))?;
+
+    let place = |info: &v1::AgentInfo| {
+        let domain = info.domain.as_ref().and_then(|domain| domain.fault_domain.as_ref());
+        domain.map_or("none".to_owned(), |at| format!("{}/{}", at.region.name, at.zone.name))
+    };
+    check("domain", saved.domain == info.domain, saved.domain.is_none(), place(saved), place(&info))?;
+    Ok(info)
+}
+
+struct ContainersRecovered(Result<Vec<(ContainerId, u32)>, RecoveryError>);
+message!(ContainersRecovered);
+
+impl Agent {
+    pub(crate) fn recover(&mut self, Saved { runs, leaks, damaged, .. }: Saved) {
+        for key in damaged {
+            self.counters.count("recovery_errors");
+            self.journal.delete(key);
+        }
+        self.leaks = leaks;
+        self.runs = runs.into_iter().map(|record| (record.task.key(), Run::new(record, Phase::Recovered))).collect();
+        let live = self.runs.values().map(|run| &run.record).filter(|record| !record.task.state.is_terminal());
+        let mut wanted: Vec<_> = live.map(|record| self.subject_of(record)).collect();
+        wanted.extend(
+            self.leaks.keys().map(|id| containerizer::messages::Subject { id: id.clone(), ..Default::default() }),
+        );
+        self.cx.pipe_ok(self.containerizer.ask(Recover(wanted)), ContainersRecovered);
+    }
+}
+
+impl Handle<ContainersRecovered> for Agent {
+    fn handle(&mut self, ContainersRecovered(outcome): ContainersRecovered) {
+        let started: Map<_, _> = match outcome {
+            Ok(started) => started.into_iter().collect(),
+            Err(error) => return self.halt(error.into()),
+        };
+        self.leaks.keys().for_each(|container| self.forget_container(container.clone()));
+        let live = self.runs.iter().filter(|(_, run)| !run.record.task.state.is_terminal());
+        for (key, record) in live.map(|(key, run)| (key.clone(), run.record.clone())).collect::<Vec<_>>() {
+            if let Some(pid) = started.get(&record.container) {
+                self.announce_start(&key, *pid);
+            }
+            self.await_termination(key, record.container.clone());
+            if let Some(grace) = record.kill {
+                self.terminate(record.container, grace);
+            }
+        }
+        self.connect();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_changed_agent_keeps_its_id_only_as_the_policy_allows() {
+        let config = |resources: &str, attributes: &str, reconfiguration| Config {
+            resources: resources.parse().unwrap(),
+            attributes: protocol::attributes::parse(attributes).unwrap(),
+            reconfiguration,
+            ..Config::default()
+        };
+        let first = identity(&config("cpus:2", "a:1;b:x", Reconfiguration::Equal), None).unwrap();
+        let saved = v1::AgentInfo { id: Some("old".into()), ..first };
+        let restart = |resources, attributes, policy| {
+            identity(&config(resources, attributes, policy), Some(&saved)).map_err(|error| error.to_string())
+        };
+
+        assert_eq!(restart("cpus:2", "b:x;a:1", Reconfiguration::Equal).unwrap().id, saved.id);
+        assert_eq!(restart("cpus:4", "a:1;b:x;c:y", Reconfiguration::Additive).unwrap().id, saved.id);
+        assert!(
+            restart("cpus:4", "a:1;b:x", Reconfiguration::Equal).unwrap_err().contains("from {cpus:2} to {cpus:4}")
+        );
+        assert!(
+            restart("cpus:2", "a:1", Reconfiguration::Additive).unwrap_err().contains(r#"from "a:1;b:x" to "a:1""#)
+        );
+    }
+}

@@ -1,0 +1,162 @@
+//! Each task's stream of status updates. They go out in order, one at a time, until acknowledged.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use process::time::Backoff;
+use process::{Handle, Timer, message};
+use protocol::link::ToMaster;
+use protocol::v1::task_status::Source;
+use protocol::v1::{self, TaskState, TaskStatus};
+use protocol::{Framework, TaskKey, tags};
+
+use crate::Agent;
+use crate::checkpoint::RunRecord;
+use crate::snapshot::RunView;
+
+const RETRY: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(600));
+const MAX_COMPLETED_FRAMEWORKS: usize = 50;
+
+pub struct Run {
+    pub record: RunRecord,
+    pub phase: Phase,
+    /// Of the command, once it runs.
+    pub pid: Option<u32>,
+    /// Gives up on the launch.
+    pub launch_deadline: Option<Timer>,
+    retry: Option<Timer>,
+    backoff: Backoff,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// The containerizer has not heard of it yet.
+    MakingSandbox,
+    Launched,
+    /// It was launched before the agent restarted.
+    Recovered,
+    /// Its container is being destroyed, because it took too long to launch.
+    Overdue,
+}
+
+impl Run {
+    pub fn new(record: RunRecord, phase: Phase) -> Self {
+        Self { record, phase, pid: None, launch_deadline: None, retry: None, backoff: RETRY }
+    }
+}
+
+struct Retry(TaskKey);
+message!(Retry, about | it | tags!(it.0.0, it.0.1));
+
+impl Handle<Retry> for Agent {
+    fn handle(&mut self, Retry(key): Retry) {
+        self.send_oldest(&key);
+    }
+}
+
+impl Agent {
+    /// A status as Mesos's command executor would report it.
+    pub(crate) fn status(&self, key: &TaskKey, state: TaskState, source: Source) -> TaskStatus {
+        let Run { record, pid, .. } = &self.runs[key];
+        let ip = self.config.address.ip();
+        let protocol = if ip.is_ipv4() { v1::network_info::Protocol::IPv4 } else { v1::network_info::Protocol::IPv6 };
+        let address = v1::network_info::IpAddress { protocol: Some(protocol.into()), ip_address: Some(ip.to_string()) };
+        let container = v1::ContainerStatus {
+            container_id: Some(record.container.to_wire()),
+            network_infos: vec![v1::NetworkInfo { ip_addresses: vec![address], ..Default::default() }],
+            executor_pid: *pid,
+            cgroup_info: None,
+        };
+        TaskStatus {
+            executor_id: Some((&record.task.id).into()),
+            uuid: Some(self.cx.node().uuid().into()),
+            container_status: Some(Box::new(container)),
+            ..record.task.status(state, source, self.now())
+        }
+    }
+
+    /// Adds to a task's stream. An end frees the task's resources at once, however many updates are ahead of it.
+    pub(crate) fn report(&mut self, key: &TaskKey, status: TaskStatus) {
+        let record = &mut self.runs[key].record;
+        let (state, is_first) = (status.state(), record.pending.is_empty());
+        record.task.advance(state);
+        if record.is_abandoned {
+            record.task.record(&status);
+            return if state.is_terminal() {
+                self.finish_abandoning(key.clone())
+            };
+        }
+        if is_first {
+            record.task.record(&status);
+        }
+        record.pending.push_back(status);
+        self.save_run(key);
+        if state.is_terminal() {
+            let (framework_id, task_id) = key.clone();
+            self.session.send(ToMaster::Ended { framework_id, task_id, state, withheld: self.withheld() });
+        }
+        if is_first {
+            self.send_oldest(key);
+        }
+    }
+
+    pub(crate) fn acknowledge(&mut self, key: &TaskKey, uuid: &[u8]) {
+        let Some(run) = self.runs.get_mut(key) else { return };
+        let Some(status) = run.record.pending.pop_front_if(|oldest| oldest.uuid.as_deref() == Some(uuid)) else {
+            return;
+        };
+        if status.state().is_terminal() {
+            return self.retire(key);
+        }
+        if let Some(next) = run.record.pending.front() {
+            run.record.task.record(next);
+        }
+        run.backoff = RETRY;
+        self.save_run(key);
+        self.send_oldest(key);
+    }
+
+    pub(crate) fn update_framework(&mut self, framework: &Arc<Framework>) {
+        let is_outdated = |run: &Run| run.record.framework.id == framework.id && run.record.framework != *framework;
+        for key in self.keys_where(is_outdated) {
+            self.runs[&key].record.framework = framework.clone();
+            self.save_run(&key);
+        }
+        self.resend_updates(|run| run.record.framework.id == framework.id);
+    }
+
+    /// For when updates may have been lost, or were sent while nobody listened.
+    pub(crate) fn resend_updates(&mut self, of: impl Fn(&Run) -> bool) {
+        for key in self.keys_where(|run| !run.record.pending.is_empty() && of(run)) {
+            self.runs[&key].backoff = RETRY;
+            self.send_oldest(&key);
+        }
+    }
+
+    pub(crate) fn keys_where(&self, fits: impl Fn(&Run) -> bool) -> Vec<TaskKey> {
+        self.runs.iter().filter(|(_, run)| fits(run)).map(|(key, _)| key.clone()).collect()
+    }
+
+    fn send_oldest(&mut self, key: &TaskKey) {
+        let Some(run) = self.runs.get_mut(key) else { return };
+        run.retry = None;
+        if let Some(status) = run.record.pending.front().filter(|_| self.session.is_registered()) {
+            self.session.send(ToMaster::Update { framework_id: key.0.clone(), status: Box::new(status.clone()) });
+            run.retry = Some(self.cx.after(run.backoff.next_delay(), Retry(key.clone())));
+        }
+    }
+
+    /// Moves a task that has ended into the history.
+    pub(crate) fn retire(&mut self, key: &TaskKey) {
+        let Some(run) = self.runs.swap_remove(key) else { return };
+        self.erase_run(&run.record);
+        let history = self.history.entry(key.0.clone()).or_default();
+        history.push_back(RunView::of(&run));
+        if history.len() > self.config.max_completed_executors_per_framework {
+            history.pop_front();
+        }
+        if self.history.len() > MAX_COMPLETED_FRAMEWORKS {
+            self.history.shift_remove_index(0);
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! The containerizer as an actor. It knows which containers there are, and starts their chains.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use isolator::{Isolation, Isolator, Limitation, Subject};
+use process::{Context, Handle, Later, Map, Node, Pid, detach, message, time};
+use prost::Message as _;
+use protocol::v1::ResourceStatistics;
+use protocol::{ContainerId, tags};
+use provisioner::Provisioner;
+
+use crate::container::{Container, State};
+use crate::destroy::Destroying;
+use crate::host::{Fetcher, Launcher};
+use crate::launch::Launching;
+use crate::messages::{Destroy, Forget, Launch, Recover, RecoveryError, Terminate, Usage, Wait};
+use crate::recovery::{self, Recovered};
+use crate::{Config, LaunchError, Termination};
+
+/// How long after its grace period a container may take to die of the launcher's own SIGKILL.
+const KILL_SLACK: Duration = Duration::from_secs(5);
+
+/// What a containerizer is built from.
+pub struct Parts {
+    pub launcher: Rc<dyn Launcher>,
+    pub fetcher: Rc<dyn Fetcher>,
+    /// By name, in order of preparation.
+    pub isolators: Vec<(String, Box<dyn Isolation>)>,
+    pub root_filesystems: Box<dyn provisioner::Backend>,
+}
+
+/// Everyone whom the chains call on.
+pub(crate) struct Crew {
+    pub cx: Context<Containerizer>,
+    pub config: Config,
+    pub launcher: Rc<dyn Launcher>,
+    pub fetcher: Rc<dyn Fetcher>,
+    pub isolators: Vec<(String, Pid<Isolator>)>,
+    pub provisioner: Pid<Provisioner>,
+}
+
+pub struct Containerizer {
+    crew: Rc<Crew>,
+    containers: Map<ContainerId, Rc<Container>>,
+}
+
+struct Adopt(Recovered);
+struct Forgotten(ContainerId);
+message!(Adopt);
+message!(Forgotten, about | it | tags!(it.0));
+
+impl Containerizer {
+    /// Starts a containerizer, with an actor for each isolator and one for the provisioner.
+    pub fn spawn(
+        node: &Node,
+        config: Config,
+        Parts { launcher, fetcher, isolators, root_filesystems }: Parts,
+    ) -> Pid<Self> {
+        let isolators = isolators.into_iter().map(|(name, isolation)| (Isolator::spawn(node, &name, isolation), name));
+        let isolators = isolators.map(|(pid, name)| (name, pid)).collect();
+        let provisioner = Provisioner::spawn(node, root_filesystems);
+        node.spawn("containerizer", |cx| Self {
+            crew: Rc::new(Crew { cx, config, launcher, fetcher, isolators, provisioner }),
+            containers: Map::default(),
+        })
+    }
+
+    fn add(&mut self, subject: Subject, state: State) -> Rc<Container> {
+        let container = Rc::new(Container::new(subject, state));
+        self.containers.insert(container.id().clone(), container.clone());
+        container
+    }
+
+    fn destroy(&self, id: &ContainerId) {
+        let Some(container) = self.containers.get(id).cloned() else { return };
+        if container.transition(State::Destroying).is_err() {
+            return;
+        }
+        container.backstop.take();
+        let is_child = |other: &&Rc<Container>| other.id().is_child_of(id);
+        let children: Vec<_> = self.containers.values().filter(is_child).cloned().collect();
+        children.iter().for_each(|child| self.destroy(child.id()));
+        let crew = self.crew.clone();
+        detach(async move { Destroying { crew: &crew, container: &container, children }.run().await });
+    }
+}
+
+/// Destroys a running container once its first process has ended.
+fn destroy_on_exit(crew: &Crew, container: Rc<Container>) {
+    let (exit, pid) = (crew.launcher.wait(container.id()), crew.cx.pid().clone());
+    detach(async move {
+        if container.doomed.run_until_cancelled(exit).await.is_some() {
+            pid.tell(Destroy(container.id().clone()));
+        }
+    });
+}
+
+impl Handle<Recover> for Containerizer {
+    fn handle(&mut self, Recover(wanted): Recover) -> Later<Result<Vec<(ContainerId, u32)>, RecoveryError>> {
+        let crew = self.crew.clone();
+        Later::new(async move {
+            let recovered = recovery::recover(&crew, wanted).await?;
+            let started =
+                recovered.wanted.iter().filter_map(|(subject, pid)| Some((subject.id.clone(), (*pid)?))).collect();
+            // The agent is about to offer whatever orphans were using, so it waits for one try at destroying them.
+            let orphans = recovered.orphans.clone();
+            crew.cx.pid().tell(Adopt(recovered));
+            join_all(orphans.iter().map(|id| crew.cx.pid().ask(Wait(id.clone())))).await;
+            orphans.into_iter().for_each(|id| crew.cx.pid().tell(Forget(id)));
+            Ok(started)
+        })
+    }
+}
+
+impl Handle<Adopt> for Containerizer {
+    fn handle(&mut self, Adopt(Recovered { wanted, orphans }): Adopt) {
+        let mut dead = Vec::new();
+        for (subject, started) in
+            wanted.into_iter().chain(orphans.into_iter().map(|id| (Subject { id, ..Subject::default() }, None)))
+        {
+            let container = self.add(subject, State::Running);
+            container.started.set(started);
+            match started {
+                Some(_) => destroy_on_exit(&self.crew, container),
+                None => dead.push(container.id().clone()),
+            }
+        }
+        dead.iter().for_each(|id| self.destroy(id));
+    }
+}
+
+impl Handle<Launch> for Containerizer {
+    fn handle(&mut self, Launch { subject, program, uris }: Launch) -> Later<Result<u32, LaunchError>> {
+        if self.containers.contains_key(&subject.id) {
+            return Later::new(async { Err(LaunchError::Exists) });
+        }
+        let (crew, container) = (self.crew.clone(), self.add(subject, State::Provisioning));
+        Later::new(async move {
+            let launched = Launching { crew: &crew, container: &container }.run(program, uris).await;
+            match &launched {
+                Ok(_) => destroy_on_exit(&crew, container),
+                Err(_) if container.doomed.is_cancelled() => return Err(LaunchError::Destroyed),
+                Err(error) => {
+                    container.launch_error.replace(Some(error.clone()));
+                    crew.cx.pid().tell(Destroy(container.id().clone()));
+                }
+            }
+            launched
+        })
+    }
+}
+
+impl Handle<Wait> for Containerizer {
+    fn handle(&mut self, Wait(id): Wait) -> Later<Option<Arc<Termination>>> {
+        let container = self.containers.get(&id).cloned();
+        Later::new(async move { Some(container?.termination.wait().await.clone()) })
+    }
+}
+
+impl Handle<Terminate> for Containerizer {
+    fn handle(&mut self, Terminate(id, grace): Terminate) {
+        let Some(container) = self.containers.get(&id).filter(|container| container.state() == State::Running) else {
+            return self.destroy(&id);
+        };
+        self.crew.launcher.terminate(&id, grace);
+        let due = time::deadline(grace.saturating_add(KILL_SLACK));
+        if container.backstop.borrow().as_ref().is_none_or(|backstop| due < backstop.due()) {
+            container.backstop.replace(Some(self.crew.cx.at(due, Destroy(id))));
+        }
+    }
+}
+
+impl Handle<Destroy> for Containerizer {
+    fn handle(&mut self, Destroy(id): Destroy) {
+        self.destroy(&id);
+    }
+}
+
+impl Handle<Limitation> for Containerizer {
+    fn handle(&mut self, limitation: Limitation) {
+        let id = limitation.container.clone();
+        self.containers.get(&id).inspect(|container| container.limitations.borrow_mut().push(limitation));
+        self.destroy(&id);
+    }
+}
+
+impl Handle<Forget> for Containerizer {
+    fn handle(&mut self, Forget(id): Forget) -> Later<()> {
+        self.destroy(&id);
+        let (crew, container) = (self.crew.clone(), self.containers.get(&id).cloned());
+        Later::new(async move {
+            if let Some(container) = container {
+                container.released.wait().await;
+                crew.launcher.forget(&id).await;
+                crew.cx.pid().tell(Forgotten(id));
+            }
+        })
+    }
+}
+
+impl Handle<Forgotten> for Containerizer {
+    fn handle(&mut self, Forgotten(id): Forgotten) {
+        self.containers.swap_remove(&id);
+    }
+}
+
+impl Handle<Usage> for Containerizer {
+    fn handle(&mut self, Usage(id): Usage) -> Later<Option<ResourceStatistics>> {
+        let container = self.containers.get(&id).filter(|container| container.state() == State::Running).cloned();
+        let crew = self.crew.clone();
+        Later::new(async move {
+            let resources = &container?.subject.resources.clone();
+            let asks = crew
+                .isolators
+                .iter()
+                .map(|(_, isolator)| time::within(crew.config.step_timeout, isolator.ask(isolator::Usage(id.clone()))));
+            let mut usage = ResourceStatistics::default();
+            for part in join_all(asks).await.into_iter().flatten().flatten().flatten() {
+                // Protobuf's merge sets the fields that the part has, and leaves the others.
+                usage.merge(part.encode_to_vec().as_slice()).ok()?;
+            }
+            Some(ResourceStatistics {
+                timestamp: crew.cx.node().now().seconds(),
+                cpus_limit: Some(resources.amount("cpus").to_f64()),
+                mem_limit_bytes: Some(resources.amount("mem").thousandths().saturating_mul(1 << 20) / 1000),
+                ..usage
+            })
+        })
+    }
+}

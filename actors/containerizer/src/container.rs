@@ -1,0 +1,110 @@
+//! One container's state, which the actor shares with the launch and destroy chains that it has started.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::future::{LocalBoxFuture, Shared, ready};
+use isolator::{Limitation, Subject};
+use process::Timer;
+use process::trace::Tags;
+use protocol::{ContainerId, tags};
+use tokio::sync::SetOnce;
+use tokio_util::sync::CancellationToken;
+
+use crate::{LaunchError, Termination};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum State {
+    Provisioning,
+    Preparing,
+    Isolating,
+    Fetching,
+    Running,
+    Destroying,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Provisioning => "provisioning",
+            Self::Preparing => "preparing",
+            Self::Isolating => "isolating",
+            Self::Fetching => "fetching",
+            Self::Running => "running",
+            Self::Destroying => "destroying",
+        }
+    }
+}
+
+pub struct Container {
+    pub subject: Arc<Subject>,
+    state: Cell<State>,
+    /// Resolves when the launch stage that was last begun is over.
+    stage: RefCell<Shared<LocalBoxFuture<'static, ()>>>,
+    /// Cancelled when the destroy begins.
+    pub doomed: CancellationToken,
+    pub started: Cell<Option<u32>>,
+    pub launch_error: RefCell<Option<LaunchError>>,
+    pub limitations: RefCell<Vec<Limitation>>,
+    /// Destroys the container if a kill has not ended it in time.
+    pub backstop: RefCell<Option<Timer>>,
+    pub termination: SetOnce<Arc<Termination>>,
+    /// Set when nothing is left, which a failed destroy puts off until a retry succeeds.
+    pub released: SetOnce<()>,
+}
+
+impl Container {
+    pub fn new(subject: Subject, state: State) -> Self {
+        Self {
+            subject: Arc::new(subject),
+            state: Cell::new(state),
+            stage: RefCell::new(ready(()).boxed_local().shared()),
+            doomed: CancellationToken::new(),
+            started: Cell::new(None),
+            launch_error: RefCell::default(),
+            limitations: RefCell::default(),
+            backstop: RefCell::default(),
+            termination: SetOnce::new(),
+            released: SetOnce::new(),
+        }
+    }
+
+    pub fn id(&self) -> &ContainerId {
+        &self.subject.id
+    }
+
+    pub fn tags(&self) -> Tags {
+        tags!(self.id())
+    }
+
+    pub fn state(&self) -> State {
+        self.state.get()
+    }
+
+    /// The only way in which the state changes. It fails once the destroy has begun.
+    pub fn transition(&self, next: State) -> Result<(), LaunchError> {
+        if self.state() == State::Destroying {
+            return Err(LaunchError::Destroyed);
+        }
+        debug_assert!(self.state() <= next);
+        self.state.set(next);
+        if next == State::Destroying {
+            self.doomed.cancel();
+        }
+        Ok(())
+    }
+
+    /// Enters a launch stage, which a destroy will wait for until the returned token is dropped.
+    pub fn begin(&self, stage: State) -> Result<oneshot::Sender<()>, LaunchError> {
+        self.transition(stage)?;
+        let (token, over) = oneshot::channel();
+        *self.stage.borrow_mut() = over.map(drop).boxed_local().shared();
+        Ok(token)
+    }
+
+    pub fn stage_over(&self) -> impl Future<Output = ()> + use<> {
+        self.stage.borrow().clone()
+    }
+}

@@ -1,0 +1,31 @@
+//! Containers: launching them stage by stage, and destroying them so that no cleanup result is lost.
+//!
+//! This crate is internal to mesolith.
+
+mod actor;
+mod container;
+mod destroy;
+pub mod host;
+mod launch;
+pub mod messages;
+mod recovery;
+mod report;
+pub mod supervisor;
+
+use std::time::Duration;
+
+pub use actor::{Containerizer, Parts};
+pub use launch::LaunchError;
+pub use report::{Outcome, Report, Stage, Step, Termination};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// How long any one step of a destroy or a recovery may take.
+    pub step_timeout: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { step_timeout: Duration::from_secs(60) }
+    }
+}

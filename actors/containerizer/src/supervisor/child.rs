@@ -1,0 +1,108 @@
+//! The container's first process, from `fork` to `exec`.
+
+#![expect(unsafe_code, reason = "forking, and the system calls that nix does not wrap safely")]
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::unix::fs::fchown;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::libc;
+use nix::sys::prctl;
+use nix::sys::signal::{self, SigHandler, SigSet, Signal};
+use nix::unistd::{self, ForkResult, Gid, Uid};
+
+use super::files::at_path;
+use crate::host::{Identity, Program};
+
+/// A process that runs its program when this is opened, and leaves if it is dropped.
+pub struct Gate(PipeWriter);
+
+impl Gate {
+    pub fn open(mut self) -> io::Result<()> {
+        self.0.write_all(&[1])
+    }
+}
+
+/// Must be called while this process has one thread.
+pub fn fork(program: &Program) -> io::Result<(u32, Gate)> {
+    let sandbox = File::open(&program.sandbox).map_err(at_path(&program.sandbox))?;
+    let output = [log_file(program, "stdout")?, log_file(program, "stderr")?];
+    let (held, gate) = io::pipe()?;
+    // SAFETY: the supervisor never starts a thread, so the child inherits no lock and may do anything.
+    match unsafe { unistd::fork() }? {
+        ForkResult::Parent { child } => Ok((child.as_raw().cast_unsigned(), Gate(gate))),
+        ForkResult::Child => {
+            drop(gate);
+            let Err(error) = become_program(program, &sandbox, &output, held);
+            let _ = writeln!(&output[1], "mesolith: could not run {:?}: {error}", program.path);
+            // The codes that shells use.
+            std::process::exit(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+        }
+    }
+}
+
+fn log_file(program: &Program, name: &str) -> io::Result<File> {
+    let path = program.sandbox.join(name);
+    let file = File::options().append(true).create_new(true).open(&path).map_err(at_path(&path))?;
+    program.user.iter().try_for_each(|user| fchown(&file, Some(user.uid), Some(user.gid)))?;
+    Ok(file)
+}
+
+fn become_program(
+    program: &Program,
+    sandbox: &File,
+    [stdout, stderr]: &[File; 2],
+    mut held: PipeReader,
+) -> io::Result<Infallible> {
+    // Some executors kill their whole process group.
+    unistd::setsid()?;
+    unistd::dup2_stdin(File::open("/dev/null")?)?;
+    unistd::dup2_stdout(stdout)?;
+    unistd::dup2_stderr(stderr)?;
+    unistd::fchdir(sandbox)?;
+    reset_signals()?;
+    close_others_on_exec();
+    program.user.iter().try_for_each(switch_user)?;
+    // After the switch, which clears it. Should the supervisor have died before, the gate is closed.
+    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    held.read_exact(&mut [0]).map_err(|_| io::Error::other("the launch was cancelled"))?;
+
+    let mut command = Command::new(&program.path);
+    if let Some((name, arguments)) = program.arguments.split_first() {
+        command.arg0(name).args(arguments);
+    }
+    Err(command.env_clear().envs(&program.environment).exec())
+}
+
+fn switch_user(Identity { uid, gid, groups }: &Identity) -> io::Result<()> {
+    unistd::setgroups(&groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())?;
+    unistd::setgid(Gid::from_raw(*gid))?;
+    Ok(unistd::setuid(Uid::from_raw(*uid))?)
+}
+
+/// Whoever started the agent may have had it ignore these, and that is inherited.
+fn reset_signals() -> io::Result<()> {
+    for ignorable in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM] {
+        // SAFETY: the default disposition runs no code of ours.
+        unsafe { signal::signal(ignorable, SigHandler::SigDfl) }?;
+    }
+    Ok(SigSet::empty().thread_set_mask()?)
+}
+
+/// Our own descriptors close on exec anyway, but those that the agent inherited may not. Kernels before 5.11 refuse.
+fn close_others_on_exec() {
+    // SAFETY: it takes three integers, and only sets a flag on descriptors.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+}
+
+/// Reaps one child that has ended, and returns its pid and raw status. nix's `waitpid` would lose the status of a
+/// child that died of a real-time signal.
+pub fn reap_one() -> nix::Result<Option<(u32, i32)>> {
+    let mut status = 0;
+    // SAFETY: `status` outlives the call.
+    let pid = nix::errno::Errno::result(unsafe { libc::waitpid(-1, &raw mut status, libc::WNOHANG) })?;
+    Ok((pid > 0).then_some((pid.cast_unsigned(), status)))
+}

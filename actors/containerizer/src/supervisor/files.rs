@@ -1,0 +1,97 @@
+//! What a supervisor leaves on disk, by which a restarted agent finds it or its last word.
+
+use std::collections::BTreeSet;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use process::encoding;
+use protocol::ContainerId;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::family::Birth;
+use super::wire::Status;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Folders {
+    /// Holds `ID.sock` and `ID.pid`, which mean nothing after a reboot.
+    pub runtime: PathBuf,
+    /// Holds `ID.exit`, which must survive one.
+    pub exits: PathBuf,
+}
+
+pub fn at_path(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+impl Folders {
+    /// Only the agent's user may enter them: whoever can connect to a supervisor can kill its container.
+    pub(super) fn create(&self) -> io::Result<()> {
+        [&self.runtime, &self.exits].into_iter().try_for_each(|folder| {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(at_path(folder))
+        })
+    }
+
+    pub(super) fn containers(&self) -> io::Result<BTreeSet<ContainerId>> {
+        let mut ids = BTreeSet::new();
+        for folder in [&self.runtime, &self.exits] {
+            for entry in fs::read_dir(folder).map_err(at_path(folder))? {
+                ids.extend(entry?.path().file_stem().and_then(|stem| stem.to_str()).map(ContainerId::from));
+            }
+        }
+        Ok(ids)
+    }
+
+    pub(super) fn listen(&self, id: &ContainerId) -> io::Result<UnixListener> {
+        self.at_socket(id, UnixListener::bind)
+    }
+
+    pub(super) fn connect(&self, id: &ContainerId) -> io::Result<UnixStream> {
+        self.at_socket(id, UnixStream::connect)
+    }
+
+    /// A socket's path may have only 107 bytes, so we reach it through a descriptor of its folder.
+    fn at_socket<T>(&self, id: &ContainerId, open: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
+        let open_in = |folder: File| open(format!("/proc/self/fd/{}/{id}.sock", folder.as_raw_fd()));
+        File::open(&self.runtime).and_then(open_in).map_err(at_path(&self.runtime))
+    }
+
+    pub(super) fn write_birth(&self, id: &ContainerId, birth: &Birth) -> io::Result<()> {
+        let path = self.runtime.join(format!("{id}.pid"));
+        fs::write(&path, encoding::encode(birth)).map_err(at_path(&path))
+    }
+
+    pub(super) fn read_birth(&self, id: &ContainerId) -> Option<Birth> {
+        read(&self.runtime.join(format!("{id}.pid")))
+    }
+
+    /// A file that a power cut left short does not decode, and so counts as absent.
+    pub(super) fn write_exit(&self, id: &ContainerId, status: &Status) -> io::Result<()> {
+        let mut file = File::create(self.exits.join(format!("{id}.exit")))?;
+        file.write_all(&encoding::encode(status))?;
+        file.sync_all()?;
+        File::open(&self.exits)?.sync_all()
+    }
+
+    pub(super) fn read_exit(&self, id: &ContainerId) -> Option<Status> {
+        read(&self.exits.join(format!("{id}.exit")))
+    }
+
+    /// What cannot be removed is found again, and removed as an orphan, at the next recovery.
+    pub(super) fn remove_runtime_files(&self, id: &ContainerId) {
+        ["sock", "pid"].iter().for_each(|kind| _ = fs::remove_file(self.runtime.join(format!("{id}.{kind}"))));
+    }
+
+    pub(super) fn remove_all(&self, id: &ContainerId) {
+        self.remove_runtime_files(id);
+        let _ = fs::remove_file(self.exits.join(format!("{id}.exit")));
+    }
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    encoding::decode(&fs::read(path).ok()?).ok()
+}

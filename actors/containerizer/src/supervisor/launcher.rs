@@ -1,0 +1,218 @@
+//! The POSIX launcher: the agent's side of the supervisors.
+
+use std::cell::RefCell;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::channel::mpsc;
+use futures::future::{LocalBoxFuture, join_all};
+use futures::{FutureExt, StreamExt};
+use process::{Map, blocking, detach, encoding, time};
+use protocol::ContainerId;
+use serde::Serialize;
+use tokio::process::{Child, Command};
+use tokio::sync::watch;
+use tokio_util::codec::LengthDelimitedCodec;
+
+use super::files::Folders;
+use super::wire::{Assignment, MAX_MESSAGE, Order, Status};
+use crate::host::{HostStep, Launcher, Program, Survivor};
+
+/// How long recovery waits for a supervisor's first word, before it goes on without.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct PosixLauncher(Rc<Shared>);
+
+struct Shared {
+    /// The binary to run as a supervisor.
+    executable: PathBuf,
+    folders: Folders,
+    lines: RefCell<Map<ContainerId, Line>>,
+}
+
+/// The connection to one supervisor.
+#[derive(Clone)]
+struct Line {
+    orders: mpsc::UnboundedSender<Bytes>,
+    /// It closes when the supervisor is gone and has been cleaned up after.
+    status: watch::Receiver<Status>,
+}
+
+impl Line {
+    /// If the supervisor is gone, the status says so.
+    fn send(&self, message: &impl Serialize) {
+        let _ = self.orders.unbounded_send(encoding::encode(message).into());
+    }
+
+    /// The status once `reached` accepts it, or once it will never change again.
+    async fn until(mut self, reached: impl Fn(&Status) -> bool) -> Status {
+        let _ = self.status.wait_for(|status| reached(status) || status.is_empty).await;
+        self.status.borrow().clone()
+    }
+}
+
+impl PosixLauncher {
+    pub fn new(executable: PathBuf, folders: Folders) -> io::Result<Self> {
+        folders.create()?;
+        Ok(Self(Rc::new(Shared { executable, folders, lines: RefCell::default() })))
+    }
+
+    fn line(&self, id: &ContainerId) -> Option<Line> {
+        self.0.lines.borrow().get(id).cloned()
+    }
+
+    fn open_line(&self, id: ContainerId, socket: io::Result<UnixStream>, child: Option<Child>) -> Line {
+        let ((orders, outgoing), (publisher, status)) = (mpsc::unbounded(), watch::channel(Status::default()));
+        let (line, folders) = (Line { orders, status }, self.0.folders.clone());
+        self.0.lines.borrow_mut().insert(id.clone(), line.clone());
+        detach(async move {
+            if let Err(error) = async { converse(socket?, outgoing, &publisher).await }.await {
+                tracing::debug!("no word from the supervisor of container {id}: {error}");
+            }
+            if !publisher.borrow().is_empty {
+                let last = publisher.borrow().clone();
+                publisher.send_replace(last_word(folders, id, last).await);
+            }
+            if let Some(mut child) = child {
+                let _ = child.wait().await;
+            }
+        });
+        line
+    }
+}
+
+async fn converse(
+    socket: UnixStream,
+    orders: mpsc::UnboundedReceiver<Bytes>,
+    status: &watch::Sender<Status>,
+) -> io::Result<()> {
+    socket.set_nonblocking(true)?;
+    let framed = LengthDelimitedCodec::builder()
+        .max_frame_length(MAX_MESSAGE)
+        .new_framed(tokio::net::UnixStream::from_std(socket)?);
+    let (sink, mut frames) = framed.split();
+    let listen = async {
+        while let Some(frame) = frames.next().await {
+            status.send_replace(encoding::decode(&frame?).map_err(io::Error::other)?);
+        }
+        Ok(())
+    };
+    tokio::select! {
+        biased;
+        heard = listen => heard,
+        Err(error) = orders.map(Ok).forward(sink) => Err(error),
+    }
+}
+
+/// How a container ended whose supervisor is gone. If that left no exit file it was killed, and so must be whatever
+/// it had in its care.
+async fn last_word(folders: Folders, id: ContainerId, last: Status) -> Status {
+    let (exit, birth) = blocking(move || (folders.read_exit(&id), folders.read_birth(&id))).await;
+    if let Some(status) = exit {
+        return status;
+    }
+    let Some(birth) = birth.map(std::sync::Arc::new) else { return Status { is_empty: true, ..last } };
+    while blocking({
+        let birth = birth.clone();
+        move || birth.kill_session()
+    })
+    .await
+    {
+        time::sleep(Duration::from_millis(50)).await;
+    }
+    Status { is_empty: true, ..last }
+}
+
+fn spawn_supervisor(executable: PathBuf) -> io::Result<(UnixStream, Child)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let mut command = Command::new(executable);
+    command.arg0(super::NAME).env_clear().stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+    Ok((ours, command.spawn()?))
+}
+
+fn gone(status: Status) -> io::Error {
+    io::Error::other(status.failure.unwrap_or_else(|| "the container's process ended before it could start".to_owned()))
+}
+
+impl Launcher for PosixLauncher {
+    fn recover(&self) -> HostStep<Vec<Survivor>> {
+        let (this, folders) = (self.clone(), self.0.folders.clone());
+        let connect_all = move || {
+            Ok::<Vec<_>, io::Error>(folders.containers()?.into_iter().map(|id| (folders.connect(&id), id)).collect())
+        };
+        async move {
+            let greetings = blocking(connect_all).await?.into_iter().map(async |(socket, id)| {
+                let line = this.open_line(id.clone(), socket, None);
+                let started = match time::within(GREETING_TIMEOUT, line.until(|status| status.pid.is_some())).await {
+                    Ok(status) => status.pid.filter(|_| status.has_started),
+                    // It is there, but stopped or starved. Its container may well be running.
+                    Err(_) => this.0.folders.read_birth(&id).map(|birth| birth.pid),
+                };
+                Survivor { id, started }
+            });
+            Ok(join_all(greetings).await)
+        }
+        .boxed_local()
+    }
+
+    fn fork(&self, id: &ContainerId, program: Program) -> HostStep<u32> {
+        let (this, id, executable) = (self.clone(), id.clone(), self.0.executable.clone());
+        async move {
+            let (socket, child) = blocking(|| spawn_supervisor(executable)).await?;
+            let line = this.open_line(id.clone(), Ok(socket), Some(child));
+            line.send(&Assignment { id, folders: this.0.folders.clone(), program });
+            let status = line.until(|status| status.pid.is_some()).await;
+            status.pid.ok_or_else(|| gone(status))
+        }
+        .boxed_local()
+    }
+
+    fn exec(&self, id: &ContainerId) -> HostStep<()> {
+        let line = self.line(id).inspect(|line| line.send(&Order::Exec));
+        async move {
+            let status = line.ok_or(io::ErrorKind::NotFound)?.until(|status| status.has_started).await;
+            if status.has_started { Ok(()) } else { Err(gone(status)) }
+        }
+        .boxed_local()
+    }
+
+    fn wait(&self, id: &ContainerId) -> LocalBoxFuture<'static, Option<ExitStatus>> {
+        let line = self.line(id);
+        async move { line?.until(|status| status.exit.is_some()).await.exit.map(ExitStatus::from_raw) }.boxed_local()
+    }
+
+    fn terminate(&self, id: &ContainerId, grace: Duration) {
+        self.line(id).inspect(|line| line.send(&Order::Terminate { grace }));
+    }
+
+    fn kill(&self, id: &ContainerId) -> HostStep<()> {
+        let line = self.line(id).filter(|line| !line.status.borrow().is_empty);
+        async move {
+            if let Some(line) = line {
+                line.send(&Order::Kill);
+                line.until(|_| false).await;
+            }
+            Ok(())
+        }
+        .boxed_local()
+    }
+
+    fn forget(&self, id: &ContainerId) -> LocalBoxFuture<'static, ()> {
+        let (line, folders, id) = (self.0.lines.borrow_mut().swap_remove(id), self.0.folders.clone(), id.clone());
+        async move {
+            let Some(mut line) = line else { return };
+            line.send(&Order::Release);
+            let _ = time::within(GREETING_TIMEOUT, line.status.wait_for(|_| false)).await;
+            blocking(move || folders.remove_all(&id)).await;
+        }
+        .boxed_local()
+    }
+}

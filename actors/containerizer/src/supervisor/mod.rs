@@ -1,0 +1,16 @@
+//! The supervisor: a small process beside each container, which holds what must outlive the agent.
+//!
+//! It is this binary, executed anew, and runs no async runtime. It starts the container, adopts and reaps its
+//! processes, carries a kill through from SIGTERM to SIGKILL, and keeps the exit status until an agent has stored it.
+//! If the agent stays away too long, it ends the container.
+
+mod child;
+mod daemon;
+mod family;
+mod files;
+mod launcher;
+mod wire;
+
+pub use daemon::{NAME, main};
+pub use files::Folders;
+pub use launcher::PosixLauncher;

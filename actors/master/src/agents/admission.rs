@@ -1,0 +1,206 @@
+//! Registration. An agent brings all that it holds, and the master's books are squared with that.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use allocator::messages::{PutFramework, Wishes};
+use process::time;
+use process::{Handle, Set, message};
+use protocol::link::{Registration, ToAgent};
+use protocol::v1::TaskState;
+use protocol::v1::task_status::{Reason, Source};
+use protocol::{AgentId, Framework, Task, TaskKey, ids, tags};
+use registrar::{AgentEntry, Change};
+
+use super::{Absence, AgentState, ConnectionId};
+use crate::frameworks::FrameworkState;
+use crate::snapshot::Host;
+use crate::{Master, push_bounded, take_next};
+
+/// The registry has the agent.
+struct Admitted {
+    connection: ConnectionId,
+    agent_id: AgentId,
+    registration: Registration,
+    is_new: bool,
+}
+message!(Admitted, about | it | tags!(it.agent_id));
+
+impl Master {
+    pub(super) fn register(&mut self, connection: ConnectionId, mut registration: Registration) {
+        if let Some(cause) = self.objection_to(&registration) {
+            tracing::warn!("refused the agent at {}: {cause}", registration.address);
+            let closed = self.agents.connections.swap_remove(&connection);
+            return closed.into_iter().for_each(|link| link.outbox.send(ToAgent::Refused { cause: cause.to_owned() }));
+        }
+        let is_new = registration.info.id.is_none();
+        self.counters.count(if is_new { "messages_register_slave" } else { "messages_reregister_slave" });
+        let agent_id = registration.info.id.clone().unwrap_or_else(|| self.id_for_newcomer(&registration));
+        registration.info.id = Some(agent_id.clone());
+        self.agents.by_address.insert(registration.address, (agent_id.clone(), registration.incarnation.clone()));
+        // Every change to an agent's standing goes through the registrar, which answers in order.
+        let stored =
+            self.registrar.ask(Change::PutAgent(agent_id.clone(), AgentEntry::Admitted(registration.info.clone())));
+        self.cx.pipe_ok(stored, move |()| Admitted { connection, agent_id, registration, is_new });
+    }
+
+    fn objection_to(&self, Registration { info, .. }: &Registration) -> Option<&'static str> {
+        match (&info.domain, &self.config.domain) {
+            _ if info.id.as_ref().is_some_and(|id| ids::validate(id.as_str()).is_err()) => Some("its id is not valid"),
+            (Some(_), None) => Some("it has a --domain, but the master has none"),
+            (None, _) if self.config.require_agent_domain => {
+                Some("the master has --require_agent_domain, but it has no --domain")
+            }
+            _ => None,
+        }
+    }
+
+    fn id_for_newcomer(&mut self, registration: &Registration) -> AgentId {
+        match self.agents.by_address.get(&registration.address).cloned() {
+            // It never heard our answer.
+            Some((id, incarnation)) if incarnation == registration.incarnation => return id,
+            Some((id, _)) if self.agents.known.contains_key(&id) && !self.agents.is_connected(&id) => {
+                self.replace_agent(id)
+            }
+            _ => {}
+        }
+        format!("{}-S{}", self.info.id, take_next(&mut self.serials.agent)).into()
+    }
+}
+
+impl Handle<Admitted> for Master {
+    fn handle(&mut self, Admitted { connection, agent_id: id, registration, is_new }: Admitted) {
+        let is_superseded = self.agents.known.get(&id).is_some_and(|agent| agent.connection > connection);
+        let Some(link) = self.agents.connections.get_mut(&connection).filter(|_| !is_superseded) else {
+            self.agents.connections.swap_remove(&connection);
+            if !self.agents.known.contains_key(&id) {
+                let until = time::deadline(self.config.agent_reregister_timeout);
+                self.agents.absent.entry(id).or_insert(Absence::Awaited { info: registration.info, until });
+            }
+            return;
+        };
+        tracing::info!("agent {id} at {} has registered with {}", registration.address, registration.total);
+        self.counters.count(if is_new { "slave_registrations" } else { "slave_reregistrations" });
+        link.agent_id = Some(id.clone());
+        let silence_limit = self.config.agent_ping_timeout.saturating_mul(self.config.max_agent_ping_timeouts);
+        link.outbox.send(ToAgent::Registered { agent_id: id.clone(), silence_limit });
+        self.seat(&id, connection, registration, is_new);
+    }
+}
+
+impl Master {
+    fn seat(&mut self, id: &AgentId, connection: ConnectionId, registration: Registration, is_new: bool) {
+        let Registration { info, incarnation, address, total, withheld, frameworks, tasks, abandoned } = registration;
+        let mut abandoned: Set<TaskKey> = abandoned.into_iter().collect();
+        let absence = self.agents.absent.swap_remove(id);
+        let was_unreachable = matches!(absence, Some(Absence::Unreachable { .. }));
+        if let Some(Absence::Unreachable { abandoned: earlier, .. }) = absence {
+            abandoned.extend(earlier);
+        }
+        let now = self.now();
+        let mut agent = AgentState {
+            host: Arc::new(Host::new(info, address)),
+            connection,
+            incarnation,
+            epoch: 0,
+            registered: now,
+            reregistered: (!is_new).then_some(now),
+            unanswered_pings: 0,
+            total,
+            leaked: withheld,
+            abandoned: BTreeMap::new(),
+            tasks: Set::default(),
+            offers: Vec::new(),
+        };
+        let mut has_restarted = true;
+        if self.agents.known.contains_key(id) {
+            self.rescind_all_on(id);
+        }
+        if let Some(former) = self.agents.known.swap_remove(id) {
+            self.agents.connections.swap_remove(&former.connection);
+            abandoned.extend(former.abandoned.into_keys());
+            has_restarted = former.incarnation != agent.incarnation;
+            (agent.registered, agent.tasks) = (former.registered, former.tasks);
+        }
+        self.agents.known.insert(id.clone(), agent);
+
+        frameworks.into_iter().for_each(|framework| self.adopt_framework(id, framework));
+        let reported: Set<TaskKey> = tasks.iter().map(Task::key).collect();
+        for task in tasks {
+            let is_abandoned = abandoned.contains(&task.key());
+            self.adopt_task(Task { agent_id: id.clone(), ..task }, is_abandoned, was_unreachable);
+        }
+        self.write_off_unreported(id, &reported, has_restarted);
+        if was_unreachable {
+            self.write_off_still_unreachable(id);
+        }
+        self.restate(id);
+    }
+
+    /// After a restart, the master learns of frameworks from their agents. Otherwise it knows better.
+    fn adopt_framework(&mut self, agent_id: &AgentId, framework: Arc<Framework>) {
+        match self.frameworks.get(&framework.id) {
+            Some(known) if known.framework == framework => {}
+            Some(known) => self.agents.send(agent_id, ToAgent::FrameworkUpdated(known.framework.clone())),
+            None if self.is_completed(&framework.id) => {}
+            None => {
+                self.frameworks.insert(framework.id.clone(), FrameworkState::recovered(framework.clone()));
+                self.allocator.tell(PutFramework { framework, active: false, wishes: Wishes::default() });
+            }
+        }
+    }
+
+    fn adopt_task(&mut self, task: Task, is_abandoned: bool, was_unreachable: bool) {
+        let key = task.key();
+        let has_framework = self.frameworks.contains_key(&key.0);
+        match self.live_task(&key) {
+            Some(live) if live.task.agent_id == task.agent_id => {
+                if let Some(kill) = live.kill {
+                    self.agents.send(&task.agent_id, kill.message(key.clone()));
+                }
+                self.end_task(&key, task.state);
+            }
+            None if has_framework && !is_abandoned => {
+                if was_unreachable {
+                    let status = self.latest_status(&task).because(Reason::AgentReregistered, "The agent is back");
+                    self.frameworks[&key.0].send_update(status);
+                }
+                self.add_task(task);
+            }
+            // It was given up, its framework is gone, or its id has been used again elsewhere.
+            _ => self.disown(&task),
+        }
+    }
+
+    fn write_off_unreported(&mut self, id: &AgentId, reported: &Set<TaskKey>, has_restarted: bool) {
+        for key in self.agents.known[id].tasks.difference(reported).cloned().collect::<Vec<_>>() {
+            // Without a restart, only a launch that the link lost can be missing.
+            let state = if has_restarted { TaskState::TaskGone } else { TaskState::TaskDropped };
+            self.write_off(
+                &key,
+                state,
+                Source::Agent,
+                Reason::Reconciliation,
+                "Reconciliation: Task is unknown to the agent",
+            );
+        }
+    }
+
+    /// Those that are still listed as unreachable did not come back with their agent.
+    fn write_off_still_unreachable(&mut self, id: &AgentId) {
+        let now = self.now();
+        for state in self.frameworks.values_mut() {
+            let gone: Vec<_> = state.unreachable_tasks.extract_if(.., |_, task| task.agent_id == *id).collect();
+            for mut task in gone.into_iter().map(|(_, task)| Arc::unwrap_or_clone(task)) {
+                if !task.state.is_terminal() {
+                    let status = task.status(TaskState::TaskGone, Source::Master, now);
+                    let status = status.because(Reason::AgentReregistered, "The agent is back without the task");
+                    task.advance(status.state());
+                    task.record(&status);
+                    state.send_update(status);
+                }
+                push_bounded(&mut state.completed_tasks, Arc::new(task), self.config.max_completed_tasks_per_framework);
+            }
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Agents: what the master keeps of each, and the links on which they speak.
+
+mod admission;
+mod liveness;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use allocator::messages::{Holder, Holding, PutAgent, Withhold};
+use process::link::{Link, LinkEvent, Outbox};
+use process::time::{self, Instant, Timestamp};
+use process::trace::Tags;
+use process::{Context, Guard, Handle, Map, Message, Set, Timer, message};
+use protocol::link::{ToAgent, ToMaster};
+use protocol::{AgentId, OfferId, Resources, TaskKey, v1};
+use registrar::{AgentEntry, Registry};
+
+use crate::snapshot::Host;
+use crate::tasks::{held_by, holder_of};
+use crate::{Config, Master, take_next};
+
+/// Numbers links in the order in which they were opened.
+type ConnectionId = u64;
+
+pub struct Agents {
+    pub known: Map<AgentId, AgentState>,
+    pub absent: Map<AgentId, Absence>,
+    connections: Map<ConnectionId, Connection>,
+    /// Who last asked to register from each address, and as which incarnation.
+    by_address: Map<SocketAddr, (AgentId, String)>,
+    next_sweep: Timer,
+}
+
+pub struct AgentState {
+    pub host: Arc<Host>,
+    /// The latest link that it registered on, which may have closed.
+    connection: ConnectionId,
+    incarnation: String,
+    /// Changes whenever the allocator's books on this agent are replaced.
+    pub epoch: u64,
+    pub registered: Timestamp,
+    pub reregistered: Option<Timestamp>,
+    unanswered_pings: u32,
+    pub total: Resources,
+    /// What the agent says that failed cleanups hold.
+    leaked: Resources,
+    /// Tasks that were written off, and what they hold until the agent has killed them.
+    pub abandoned: BTreeMap<TaskKey, Resources>,
+    pub tasks: Set<TaskKey>,
+    pub offers: Vec<OfferId>,
+}
+
+/// An agent that is in the registry, but not in the cluster.
+pub enum Absence {
+    /// It has until then to register, and nothing can be said of its tasks meanwhile.
+    Awaited { info: v1::AgentInfo, until: Instant },
+    /// The tasks are those to abandon if it comes back.
+    Unreachable { since: Timestamp, abandoned: Vec<TaskKey> },
+}
+
+struct Connection {
+    outbox: Outbox<ToAgent>,
+    _reader: Guard,
+    opened: Instant,
+    /// Set once it has been admitted.
+    agent_id: Option<AgentId>,
+}
+
+impl AgentState {
+    pub fn withheld(&self) -> Resources {
+        self.abandoned.values().fold(self.leaked.clone(), |withheld, held| withheld + held)
+    }
+}
+
+impl Agents {
+    pub fn recover(cx: &Context<Master>, config: &Config, registry: Registry) -> Self {
+        let until = time::deadline(config.agent_reregister_timeout);
+        let absence = |entry| match entry {
+            AgentEntry::Admitted(info) => Absence::Awaited { info, until },
+            AgentEntry::Unreachable { since } => Absence::Unreachable { since, abandoned: Vec::new() },
+        };
+        Self {
+            known: Map::default(),
+            absent: registry.agents.into_iter().map(|(id, entry)| (id, absence(entry))).collect(),
+            connections: Map::default(),
+            by_address: Map::default(),
+            next_sweep: cx.after(config.agent_ping_timeout, liveness::Sweep),
+        }
+    }
+
+    fn connection_of(&self, id: &AgentId) -> Option<&Connection> {
+        self.connections.get(&self.known.get(id)?.connection)
+    }
+
+    pub fn is_connected(&self, id: &AgentId) -> bool {
+        self.connection_of(id).is_some()
+    }
+
+    pub fn are_any_awaited(&self) -> bool {
+        self.absent.values().any(|absence| matches!(absence, Absence::Awaited { .. }))
+    }
+
+    /// Sends a message, if the agent is there to hear it.
+    pub fn send(&self, id: &AgentId, message: ToAgent) {
+        if let Some(connection) = self.connection_of(id) {
+            connection.outbox.send(message);
+        }
+    }
+}
+
+/// An agent has opened a link.
+pub struct AgentConnected(pub Link<ToAgent, ToMaster>);
+message!(AgentConnected);
+
+struct FromAgent(ConnectionId, LinkEvent<ToMaster>);
+
+impl Message for FromAgent {
+    type Reply = ();
+
+    fn name(&self) -> &'static str {
+        if let LinkEvent::Message(message) = &self.1 { message.name() } else { "AgentExited" }
+    }
+
+    fn tags(&self) -> Tags {
+        if let LinkEvent::Message(message) = &self.1 { message.tags() } else { Tags::default() }
+    }
+}
+
+impl Handle<AgentConnected> for Master {
+    fn handle(&mut self, AgentConnected(Link { outbox, inbox }): AgentConnected) {
+        let id = take_next(&mut self.serials.connection);
+        let reader = self.cx.attach(inbox, move |event| FromAgent(id, event));
+        self.agents
+            .connections
+            .insert(id, Connection { outbox, _reader: reader, opened: Instant::now(), agent_id: None });
+    }
+}
+
+impl Handle<FromAgent> for Master {
+    fn handle(&mut self, FromAgent(connection, event): FromAgent) {
+        // What was queued when we closed a link is no longer the agent's word.
+        let Some(agent_id) = self.agents.connections.get(&connection).map(|open| open.agent_id.clone()) else { return };
+        match (event, agent_id) {
+            (LinkEvent::Message(ToMaster::Register(registration)), None) => self.register(connection, *registration),
+            (LinkEvent::Message(message), Some(agent_id)) => self.hear(&agent_id, message),
+            (LinkEvent::Exited, Some(agent_id)) => self.disconnect_agent(&agent_id),
+            (_, None) => drop(self.agents.connections.swap_remove(&connection)),
+        }
+    }
+}
+
+impl Master {
+    fn hear(&mut self, id: &AgentId, message: ToMaster) {
+        let agent = &mut self.agents.known[id];
+        agent.unanswered_pings = 0;
+        match message {
+            ToMaster::Pong => {}
+            ToMaster::Register(_) => self.counters.count("dropped_messages"),
+            ToMaster::Update { framework_id, status } => self.forward_update(id, framework_id, *status),
+            ToMaster::Ended { framework_id, task_id, state, withheld } => {
+                let key = (framework_id, task_id);
+                agent.leaked = withheld;
+                match self.task_on(id, &key) {
+                    Some(live) if !live.task.state.is_terminal() => self.end_task(&key, state),
+                    _ => self.withhold(id),
+                }
+            }
+            ToMaster::Forgotten { framework_id, task_id, withheld } => {
+                agent.abandoned.remove(&(framework_id, task_id));
+                agent.leaked = withheld;
+                self.withhold(id);
+            }
+            ToMaster::Withheld(withheld) => {
+                agent.leaked = withheld;
+                self.withhold(id);
+            }
+        }
+    }
+
+    fn withhold(&self, id: &AgentId) {
+        self.allocator.tell(Withhold { agent_id: id.clone(), withheld: self.agents.known[id].withheld() });
+    }
+
+    /// Replaces the allocator's books on an agent with ours. Offers that are on their way here become void.
+    pub(crate) fn restate(&mut self, id: &AgentId) {
+        let active = self.agents.is_connected(id);
+        let agent = &mut self.agents.known[id];
+        agent.epoch = take_next(&mut self.serials.epoch);
+        let mut holdings = BTreeMap::<Holder, Holding>::new();
+        for (framework_id, task_id) in &agent.tasks {
+            let task = &self.frameworks[framework_id].tasks[task_id].task;
+            holdings.entry(holder_of(task)).or_default().used += &held_by(task);
+        }
+        for offer in agent.offers.iter().map(|id| &self.offers[id]) {
+            holdings.entry(offer.holder.clone()).or_default().offered += &offer.resources;
+        }
+        let (info, total, withheld) = (agent.host.info.clone(), agent.total.clone(), agent.withheld());
+        self.allocator.tell(PutAgent {
+            agent_id: id.clone(),
+            epoch: agent.epoch,
+            info,
+            total,
+            withheld,
+            holdings,
+            active,
+        });
+    }
+}

@@ -1,0 +1,53 @@
+//! What an operator can set. The defaults are Mesos's.
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use protocol::{Role, v1};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Where others reach the master.
+    pub address: SocketAddr,
+    pub hostname: String,
+    pub domain: Option<v1::DomainInfo>,
+    pub allocator: allocator::Config,
+    /// An offer that has stood this long is rescinded.
+    pub offer_timeout: Option<Duration>,
+    pub heartbeat_interval: Duration,
+    /// How long an agent has to answer a ping, which is also the time between pings.
+    pub agent_ping_timeout: Duration,
+    pub max_agent_ping_timeouts: u32,
+    /// How long the agents in the registry have to come back after the master has restarted.
+    pub agent_reregister_timeout: Duration,
+    pub require_agent_domain: bool,
+    /// If set, frameworks may use only these roles and `*`.
+    pub roles: Option<BTreeSet<Role>>,
+    pub root_submissions: bool,
+    pub max_completed_frameworks: usize,
+    pub max_completed_tasks_per_framework: usize,
+    pub max_unreachable_tasks_per_framework: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            address: (Ipv4Addr::LOCALHOST, 5050).into(),
+            hostname: "localhost".to_owned(),
+            domain: None,
+            allocator: allocator::Config::default(),
+            offer_timeout: None,
+            heartbeat_interval: Duration::from_secs(15),
+            agent_ping_timeout: Duration::from_secs(15),
+            max_agent_ping_timeouts: 5,
+            agent_reregister_timeout: Duration::from_secs(600),
+            require_agent_domain: false,
+            roles: None,
+            root_submissions: true,
+            max_completed_frameworks: 50,
+            max_completed_tasks_per_framework: 1000,
+            max_unreachable_tasks_per_framework: 1000,
+        }
+    }
+}

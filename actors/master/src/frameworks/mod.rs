@@ -1,0 +1,98 @@
+//! Frameworks: what the master keeps of each, and the stream of events that it sends them.
+
+mod calls;
+mod subscription;
+mod terms;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use process::link::Outbox;
+use process::time::Timestamp;
+use process::{Guard, Map, Set, Timer};
+use protocol::v1::TaskStatus;
+use protocol::v1::scheduler::Event;
+use protocol::v1::scheduler::event::{self, Type};
+use protocol::{Framework, OfferId, Task, TaskId};
+
+pub use calls::{CallError, SchedulerCall};
+pub use subscription::{StreamId, Subscribe};
+
+use crate::tasks::LiveTask;
+
+/// A scheduler may fall this many events behind, and one more for each of its tasks, before it is cut off.
+const MAX_BACKLOG: usize = 100_000;
+
+pub struct FrameworkState {
+    pub framework: Arc<Framework>,
+    pub presence: Presence,
+    pub registered: Option<Timestamp>,
+    pub reregistered: Option<Timestamp>,
+    pub offers: Set<OfferId>,
+    /// A task stays here until the framework has acknowledged its end.
+    pub tasks: Map<TaskId, LiveTask>,
+    pub unreachable_tasks: Map<TaskId, Arc<Task>>,
+    pub completed_tasks: VecDeque<Arc<Task>>,
+}
+
+pub enum Presence {
+    Connected(Stream),
+    Disconnected {
+        _failover: Timer,
+    },
+    /// Known only from agents' reports, since the master restarted.
+    Recovered,
+}
+
+pub struct Stream {
+    id: StreamId,
+    outbox: Outbox<Event>,
+    _watcher: Guard,
+    heartbeat: Timer,
+}
+
+impl FrameworkState {
+    pub fn recovered(framework: Arc<Framework>) -> Self {
+        Self {
+            framework,
+            presence: Presence::Recovered,
+            registered: None,
+            reregistered: None,
+            offers: Set::default(),
+            tasks: Map::default(),
+            unreachable_tasks: Map::default(),
+            completed_tasks: VecDeque::new(),
+        }
+    }
+
+    fn stream(&self) -> Option<&Stream> {
+        if let Presence::Connected(stream) = &self.presence { Some(stream) } else { None }
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.stream().is_some()
+    }
+
+    fn has_stopped_reading(&self) -> bool {
+        self.stream().is_some_and(|stream| stream.outbox.backlog() > MAX_BACKLOG + self.tasks.len())
+    }
+
+    /// Sends an event, if the framework is there to hear it.
+    pub fn send(&self, event: Event) {
+        if let Some(stream) = self.stream() {
+            stream.outbox.send(event);
+        }
+    }
+
+    pub fn send_update(&self, status: TaskStatus) {
+        self.send(Event { update: Some(event::Update { status }), ..event_of(Type::Update) });
+    }
+}
+
+pub fn event_of(kind: Type) -> Event {
+    Event { r#type: Some(kind.into()), ..Event::default() }
+}
+
+fn error_event(message: String) -> Event {
+    Event { error: Some(event::Error { message }), ..event_of(Type::Error) }
+}

@@ -1,0 +1,179 @@
+//! A framework's life: subscription, heartbeats, failover and teardown.
+
+use allocator::messages::{DeactivateFramework, PutFramework, RemoveFramework};
+use process::link::{self, Link, Silence};
+use process::{Handle, Set, message};
+use protocol::link::ToAgent;
+use protocol::v1::TaskState;
+use protocol::v1::scheduler::event::{self, Type};
+use protocol::v1::scheduler::{Event, call};
+use protocol::v1::task_status::Reason;
+use protocol::{FrameworkId, tags};
+
+use super::terms::{self, Terms, TermsError};
+use super::{FrameworkState, Presence, Stream, error_event, event_of};
+use crate::snapshot::FrameworkView;
+use crate::{Master, push_bounded, take_next};
+
+/// Ties a scheduler's calls to its current subscription.
+pub type StreamId = String;
+
+/// Opens a stream of events. A subscription that is refused gets one ERROR event, and then the stream ends.
+pub struct Subscribe(pub call::Subscribe);
+struct StreamClosed(FrameworkId, StreamId);
+struct Heartbeat(FrameworkId);
+struct FailoverTimedOut(FrameworkId);
+
+message!(Subscribe => (StreamId, Link<Silence, Event>), about |it| tags!(it.0.framework_info.id));
+message!(StreamClosed, about | it | tags!(it.0));
+message!(Heartbeat, about | it | tags!(it.0));
+message!(FailoverTimedOut, about | it | tags!(it.0));
+
+impl Handle<Subscribe> for Master {
+    fn handle(&mut self, Subscribe(call): Subscribe) -> (StreamId, Link<Silence, Event>) {
+        let ((near, far), stream_id) = (link::pair(), self.cx.node().uuid().to_string());
+        match self.terms_of_subscription(call) {
+            Ok(terms) => self.subscribe(terms, stream_id.clone(), near),
+            Err(refusal) => {
+                tracing::warn!("refused a subscription: {refusal}");
+                near.outbox.send(error_event(refusal.to_string()));
+            }
+        }
+        (stream_id, far)
+    }
+}
+
+impl Handle<StreamClosed> for Master {
+    fn handle(&mut self, StreamClosed(id, stream_id): StreamClosed) {
+        if self.frameworks.get(&id).and_then(FrameworkState::stream).is_some_and(|stream| stream.id == stream_id) {
+            self.disconnect_framework(&id, "it closed its stream");
+        }
+    }
+}
+
+impl Handle<Heartbeat> for Master {
+    fn handle(&mut self, Heartbeat(id): Heartbeat) {
+        self.cut_off_if_stalled(&id);
+        if let Some(Presence::Connected(stream)) = self.frameworks.get_mut(&id).map(|state| &mut state.presence) {
+            stream.outbox.send(event_of(Type::Heartbeat));
+            stream.heartbeat = self.cx.after(self.config.heartbeat_interval, Heartbeat(id));
+        }
+    }
+}
+
+impl Handle<FailoverTimedOut> for Master {
+    fn handle(&mut self, FailoverTimedOut(id): FailoverTimedOut) {
+        self.remove_framework(&id, "its failover timeout has passed");
+    }
+}
+
+impl Master {
+    fn terms_of_subscription(&mut self, call: call::Subscribe) -> Result<Terms, TermsError> {
+        let mut info = call.framework_info;
+        let id = info.id.take().filter(|id| !id.as_str().is_empty());
+        self.counters.count(if id.is_some() { "messages_reregister_framework" } else { "messages_register_framework" });
+        let id = id.unwrap_or_else(|| format!("{}-{:04}", self.info.id, take_next(&mut self.serials.framework)).into());
+        if self.is_completed(&id) {
+            return Err(TermsError::Removed);
+        }
+        info.id = Some(id.clone());
+        if let Some(known) = self.frameworks.get(&id).map(|state| &state.framework.info) {
+            // On a failover Mesos keeps these two without complaint, and schedulers have come to rely on that.
+            (info.user, info.checkpoint) = (known.user.clone(), known.checkpoint);
+            terms::check_unchanged(known, &info)?;
+        }
+        Terms::read(info, &call.suppressed_roles, call.offer_constraints, &self.config)
+    }
+
+    fn subscribe(&mut self, terms: Terms, stream_id: StreamId, link: Link<Event, Silence>) {
+        let (id, now) = (terms.framework.id.clone(), self.now());
+        tracing::info!("framework {id} ({:?}) has subscribed", terms.framework.info.name);
+        let state =
+            self.frameworks.entry(id.clone()).or_insert_with(|| FrameworkState::recovered(terms.framework.clone()));
+        state.send(error_event("Framework failed over".to_owned()));
+        state.reregistered = state.registered.and(Some(now));
+        state.registered.get_or_insert(now);
+
+        let subscribed = event::Subscribed {
+            framework_id: id.clone(),
+            heartbeat_interval_seconds: Some(self.config.heartbeat_interval.as_secs_f64()),
+            master_info: Some(self.info.clone()),
+        };
+        link.outbox.send(Event { subscribed: Some(subscribed), ..event_of(Type::Subscribed) });
+        // Some clients see an event only once the next one begins.
+        link.outbox.send(event_of(Type::Heartbeat));
+        let closed = (id.clone(), stream_id.clone());
+        state.presence = Presence::Connected(Stream {
+            id: stream_id,
+            outbox: link.outbox,
+            _watcher: self.cx.attach(link.inbox, move |_| StreamClosed(closed.0.clone(), closed.1.clone())),
+            heartbeat: self.cx.after(self.config.heartbeat_interval, Heartbeat(id.clone())),
+        });
+        // The new scheduler knows nothing of what the old one was offered or had declined.
+        self.take_back_offers(&id);
+        self.apply_terms(terms);
+    }
+
+    pub(super) fn apply_terms(&mut self, Terms { framework, wishes }: Terms) {
+        let Some(state) = self.frameworks.get_mut(&framework.id) else { return };
+        state.framework = framework.clone();
+        let agents: Set<_> = state.tasks.values().map(|live| live.task.agent_id.clone()).collect();
+        let offers = state.offers.iter().filter(|id| !framework.roles.contains(&self.offers[*id].holder.role));
+        let for_former_roles: Vec<_> = offers.cloned().collect();
+        for_former_roles.iter().for_each(|offer| self.rescind(offer));
+        agents.iter().for_each(|agent| self.agents.send(agent, ToAgent::FrameworkUpdated(framework.clone())));
+        self.allocator.tell(PutFramework { framework, active: true, wishes });
+    }
+
+    pub(super) fn cut_off_if_stalled(&mut self, id: &FrameworkId) {
+        if self.frameworks.get(id).is_some_and(FrameworkState::has_stopped_reading) {
+            self.disconnect_framework(id, "it has stopped reading its events");
+        }
+    }
+
+    fn disconnect_framework(&mut self, id: &FrameworkId, cause: &str) {
+        let Some(state) = self.frameworks.get_mut(id) else { return };
+        tracing::info!("framework {id} is disconnected: {cause}");
+        let failover = self.cx.after(state.framework.failover_timeout, FailoverTimedOut(id.clone()));
+        state.presence = Presence::Disconnected { _failover: failover };
+        self.take_back_offers(id);
+    }
+
+    fn take_back_offers(&mut self, id: &FrameworkId) {
+        self.allocator.tell(DeactivateFramework(id.clone()));
+        for offer in self.frameworks[id].offers.clone() {
+            self.return_offer(&offer, std::time::Duration::ZERO);
+        }
+    }
+
+    /// Ends a framework for good. Its tasks' resources are withheld until their agents have killed them.
+    pub(super) fn remove_framework(&mut self, id: &FrameworkId, cause: &str) {
+        let Some(state) = self.frameworks.get_mut(id) else { return };
+        tracing::info!("framework {id} is removed: {cause}");
+        state.presence = Presence::Recovered;
+        let (offers, tasks): (_, Vec<_>) = (state.offers.clone(), state.tasks.keys().cloned().collect());
+        offers.iter().for_each(|offer| drop(self.take_offer(offer)));
+        for task in tasks {
+            self.abandon(
+                &(id.clone(), task),
+                TaskState::TaskKilled,
+                Reason::FrameworkRemoved,
+                "The framework was removed",
+            );
+        }
+        self.allocator.tell(RemoveFramework(id.clone()));
+        if let Some(state) = self.frameworks.swap_remove(id) {
+            let view = FrameworkView {
+                unregistered: Some(self.now()),
+                recovered: false,
+                unreachable_tasks: Vec::new(),
+                ..FrameworkView::of(&state)
+            };
+            push_bounded(&mut self.completed_frameworks, view, self.config.max_completed_frameworks);
+        }
+    }
+
+    pub(crate) fn is_completed(&self, id: &FrameworkId) -> bool {
+        self.completed_frameworks.iter().any(|view| view.framework.id == *id)
+    }
+}

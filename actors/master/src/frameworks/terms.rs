@@ -1,0 +1,99 @@
+//! Checks what a framework asks for when it subscribes or updates itself.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use allocator::Minimum;
+use allocator::messages::Wishes;
+use protocol::resources::ResourceError;
+use protocol::v1::scheduler::OfferConstraints;
+use protocol::{Framework, FrameworkError, Quantities, Role, RoleError, v1};
+
+use crate::Config;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TermsError {
+    #[error(transparent)]
+    Framework(#[from] FrameworkError),
+    #[error(transparent)]
+    Role(#[from] RoleError),
+    #[error("role '{0}' is not among the master's --roles")]
+    UnlistedRole(Role),
+    #[error("role '{0}' is not one of the framework's roles")]
+    ForeignRole(Role),
+    #[error("user 'root' may not run frameworks, because the master has --no-root_submissions")]
+    Root,
+    #[error("'FrameworkInfo.offer_filters': {0}")]
+    Minimum(#[from] ResourceError),
+    #[error("'FrameworkInfo.offer_filters' has an empty set of quantities")]
+    EmptyMinimum,
+    #[error("offer constraints are not supported")]
+    Constraints,
+    #[error("'FrameworkInfo.{0}' cannot be changed")]
+    Fixed(&'static str),
+    #[error("Framework has been removed")]
+    Removed,
+}
+
+pub struct Terms {
+    pub framework: Arc<Framework>,
+    pub wishes: Wishes,
+}
+
+impl Terms {
+    pub fn read(
+        info: v1::FrameworkInfo,
+        suppressed: &[String],
+        constraints: Option<OfferConstraints>,
+        config: &Config,
+    ) -> Result<Self, TermsError> {
+        let framework = Framework::try_from(info)?;
+        let is_unlisted =
+            |role: &&Role| config.roles.as_ref().is_some_and(|listed| !listed.contains(role) && !role.is_default());
+        if let Some(role) = framework.roles.iter().find(is_unlisted) {
+            return Err(TermsError::UnlistedRole(role.clone()));
+        }
+        if framework.info.user == "root" && !config.root_submissions {
+            return Err(TermsError::Root);
+        }
+        if constraints.is_some_and(|constraints| !constraints.role_constraints.is_empty()) {
+            return Err(TermsError::Constraints);
+        }
+        let mut wishes = Wishes { suppressed: own_roles(&framework, suppressed)?, ..Wishes::default() };
+        for (role, filters) in &framework.info.offer_filters {
+            if let Some(minimum) = &filters.min_allocatable_resources {
+                wishes.minimums.insert(role.parse()?, read_minimum(minimum)?);
+            }
+        }
+        Ok(Self { framework: Arc::new(framework), wishes })
+    }
+}
+
+/// Running tasks depend on these fields, so they stay as they first were.
+pub fn check_unchanged(old: &v1::FrameworkInfo, new: &v1::FrameworkInfo) -> Result<(), TermsError> {
+    let changes = [
+        ("id", old.id != new.id),
+        ("principal", old.principal != new.principal),
+        ("user", old.user != new.user),
+        ("checkpoint", old.checkpoint() != new.checkpoint()),
+    ];
+    changes.into_iter().find(|(_, has_changed)| *has_changed).map_or(Ok(()), |(field, _)| Err(TermsError::Fixed(field)))
+}
+
+pub fn own_roles(framework: &Framework, names: &[String]) -> Result<BTreeSet<Role>, TermsError> {
+    let own = |name: &String| {
+        let role = name.parse()?;
+        if framework.roles.contains(&role) { Ok(role) } else { Err(TermsError::ForeignRole(role)) }
+    };
+    names.iter().map(own).collect()
+}
+
+fn read_minimum(minimum: &v1::offer_filters::MinAllocatableResources) -> Result<Minimum, TermsError> {
+    let read = |alternative: &v1::offer_filters::ResourceQuantities| -> Result<Quantities, TermsError> {
+        if alternative.quantities.is_empty() {
+            return Err(TermsError::EmptyMinimum);
+        }
+        alternative.quantities.iter().map(|(name, amount)| Ok((name.as_str(), amount.value.try_into()?))).collect()
+    };
+    minimum.quantities.iter().map(read).collect::<Result<_, _>>().map(Minimum)
+}

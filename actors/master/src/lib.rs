@@ -1,0 +1,121 @@
+//! The master: frameworks, agents, offers and tasks.
+//!
+//! This crate is internal to mesolith. Its one actor is spread over a module for each of those, with the handlers
+//! beside the state that they change.
+
+mod accept;
+mod agents;
+mod config;
+mod frameworks;
+mod metrics;
+mod offers;
+mod reconcile;
+pub mod snapshot;
+mod tasks;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use allocator::Allocator;
+use process::store::Store;
+use process::time::Timestamp;
+use process::{Context, Map, Node, Pid};
+use protocol::metrics::Counters;
+use protocol::{FrameworkId, MESOS_VERSION, OfferId, v1};
+use registrar::{Registrar, Registry};
+
+pub use agents::AgentConnected;
+pub use config::Config;
+pub use frameworks::{CallError, SchedulerCall, StreamId, Subscribe};
+pub use metrics::GetMetrics;
+
+pub struct Master {
+    cx: Context<Self>,
+    config: Config,
+    info: v1::MasterInfo,
+    started: Timestamp,
+    allocator: Pid<Allocator>,
+    registrar: Pid<Registrar>,
+    frameworks: Map<FrameworkId, frameworks::FrameworkState>,
+    completed_frameworks: VecDeque<snapshot::FrameworkView>,
+    agents: agents::Agents,
+    offers: Map<OfferId, offers::Offer>,
+    serials: Serials,
+    counters: Counters,
+}
+
+/// The actors of a running master.
+#[derive(Clone)]
+pub struct Actors {
+    pub master: Pid<Master>,
+    pub allocator: Pid<Allocator>,
+}
+
+/// Ids are the master's own id and a number, so a restarted master never repeats one.
+#[derive(Default)]
+struct Serials {
+    framework: u64,
+    agent: u64,
+    offer: u64,
+    connection: u64,
+    epoch: u64,
+}
+
+fn take_next(serial: &mut u64) -> u64 {
+    std::mem::replace(serial, *serial + 1)
+}
+
+impl Master {
+    /// Starts a master, with its allocator and registrar. `registry` is what `store` held.
+    pub fn spawn(node: &Node, config: Config, store: Rc<dyn Store>, registry: Registry) -> Actors {
+        let mut allocator = None;
+        let master = node.spawn("master", |cx: Context<Self>| Self {
+            allocator: allocator.insert(Allocator::spawn(node, config.allocator.clone(), cx.pid().recipient())).clone(),
+            registrar: Registrar::spawn(node, store),
+            info: describe(node.uuid().to_string(), &config),
+            started: node.now(),
+            frameworks: Map::default(),
+            completed_frameworks: VecDeque::new(),
+            agents: agents::Agents::recover(&cx, &config, registry),
+            offers: Map::default(),
+            serials: Serials::default(),
+            counters: Counters::new(metrics::COUNTERS),
+            config,
+            cx,
+        });
+        Actors { master, allocator: allocator.expect("`spawn` has called its closure") }
+    }
+
+    fn now(&self) -> Timestamp {
+        self.cx.node().now()
+    }
+}
+
+fn describe(id: String, Config { address, hostname, domain, .. }: &Config) -> v1::MasterInfo {
+    use v1::master_info::{Capability, capability::Type};
+    v1::MasterInfo {
+        id,
+        // The four bytes in network order, read as the little-endian integer that Mesos sends.
+        ip: if let SocketAddr::V4(v4) = address { u32::from_le_bytes(v4.ip().octets()) } else { 0 },
+        port: address.port().into(),
+        pid: Some(format!("master@{address}")),
+        hostname: Some(hostname.clone()),
+        version: Some(MESOS_VERSION.to_owned()),
+        address: Some(address_of(hostname, *address)),
+        domain: domain.clone(),
+        capabilities: [Type::AgentUpdate].map(|kind| Capability { r#type: Some(kind.into()) }).into(),
+    }
+}
+
+fn address_of(hostname: &str, address: SocketAddr) -> v1::Address {
+    v1::Address { hostname: Some(hostname.to_owned()), ip: Some(address.ip().to_string()), port: address.port().into() }
+}
+
+/// Appends to a history that keeps only its latest `limit` entries.
+fn push_bounded<T>(history: &mut VecDeque<T>, entry: T, limit: usize) {
+    history.push_back(entry);
+    if history.len() > limit {
+        history.pop_front();
+    }
+}

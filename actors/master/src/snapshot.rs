@@ -1,0 +1,146 @@
+//! A cheap copy of the master's state, from which large answers are built off its thread.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use allocator::messages::Holder;
+use process::time::Timestamp;
+use process::{Handle, message};
+use protocol::{AgentId, Capability, Framework, OfferId, Resources, Task, v1};
+
+use crate::agents::Absence;
+use crate::frameworks::{FrameworkState, Presence};
+use crate::{Master, address_of};
+
+pub struct GetSnapshot;
+message!(GetSnapshot => Snapshot);
+
+pub struct GetInfo;
+message!(GetInfo => (v1::MasterInfo, Timestamp));
+
+pub struct Snapshot {
+    pub agents: Vec<AgentView>,
+    /// In the registry, and not back yet since the master restarted.
+    pub awaited_agents: Vec<v1::AgentInfo>,
+    pub frameworks: Vec<FrameworkView>,
+    pub completed_frameworks: Vec<FrameworkView>,
+    pub offers: Vec<OfferView>,
+}
+
+/// What stays the same of an agent for as long as it is registered.
+pub struct Host {
+    pub info: Arc<v1::AgentInfo>,
+    pub address: SocketAddr,
+    url: v1::Url,
+}
+
+impl Host {
+    pub(crate) fn new(info: v1::AgentInfo, address: SocketAddr) -> Self {
+        let (scheme, path) = ("http".to_owned(), Some("/slave(1)".to_owned()));
+        let url = v1::Url { scheme, address: address_of(&info.hostname, address), path, ..v1::Url::default() };
+        Self { info: Arc::new(info), address, url }
+    }
+}
+
+pub struct AgentView {
+    pub id: AgentId,
+    pub host: Arc<Host>,
+    pub connected: bool,
+    pub registered: Timestamp,
+    pub reregistered: Option<Timestamp>,
+    pub total: Resources,
+    pub withheld: Resources,
+}
+
+#[derive(Clone)]
+pub struct FrameworkView {
+    pub framework: Arc<Framework>,
+    pub connected: bool,
+    pub recovered: bool,
+    pub registered: Option<Timestamp>,
+    pub reregistered: Option<Timestamp>,
+    pub unregistered: Option<Timestamp>,
+    pub tasks: Vec<Arc<Task>>,
+    pub unreachable_tasks: Vec<Arc<Task>>,
+    pub completed_tasks: Vec<Arc<Task>>,
+}
+
+impl FrameworkView {
+    pub(crate) fn of(state: &FrameworkState) -> Self {
+        Self {
+            framework: state.framework.clone(),
+            connected: state.is_connected(),
+            recovered: matches!(state.presence, Presence::Recovered),
+            registered: state.registered,
+            reregistered: state.reregistered,
+            unregistered: None,
+            tasks: state.tasks.values().map(|live| live.task.clone()).collect(),
+            unreachable_tasks: state.unreachable_tasks.values().cloned().collect(),
+            completed_tasks: state.completed_tasks.iter().cloned().collect(),
+        }
+    }
+}
+
+pub struct OfferView {
+    pub id: OfferId,
+    pub holder: Holder,
+    pub resources: Resources,
+    pub made: Timestamp,
+}
+
+impl OfferView {
+    /// The offer in the form that its framework understands.
+    pub fn to_wire(&self, framework: &Framework, host: &Host) -> v1::Offer {
+        let role = framework.capabilities.has(Capability::MultiRole).then_some(&self.holder.role);
+        v1::Offer {
+            id: self.id.clone(),
+            framework_id: self.holder.framework_id.clone(),
+            agent_id: self.holder.agent_id.clone(),
+            hostname: host.info.hostname.clone(),
+            url: Some(host.url.clone()),
+            domain: host.info.domain.clone(),
+            resources: self.resources.to_wire(framework.capabilities.format(), role),
+            attributes: host.info.attributes.clone(),
+            allocation_info: role.map(|role| v1::resource::AllocationInfo { role: Some(role.to_string()) }),
+            executor_ids: Vec::new(),
+            unavailability: None,
+        }
+    }
+}
+
+impl Handle<GetSnapshot> for Master {
+    fn handle(&mut self, _: GetSnapshot) -> Snapshot {
+        let agents = self.agents.known.iter().map(|(id, agent)| AgentView {
+            id: id.clone(),
+            host: agent.host.clone(),
+            connected: self.agents.is_connected(id),
+            registered: agent.registered,
+            reregistered: agent.reregistered,
+            total: agent.total.clone(),
+            withheld: agent.withheld(),
+        });
+        let awaited = self.agents.absent.values().filter_map(|absence| match absence {
+            Absence::Awaited { info, .. } => Some(info.clone()),
+            Absence::Unreachable { .. } => None,
+        });
+        let offers = self.offers.iter().map(|(id, offer)| OfferView {
+            id: id.clone(),
+            holder: offer.holder.clone(),
+            resources: offer.resources.clone(),
+            made: offer.made,
+        });
+        Snapshot {
+            agents: agents.collect(),
+            awaited_agents: awaited.collect(),
+            frameworks: self.frameworks.values().map(FrameworkView::of).collect(),
+            completed_frameworks: self.completed_frameworks.iter().cloned().collect(),
+            offers: offers.collect(),
+        }
+    }
+}
+
+impl Handle<GetInfo> for Master {
+    fn handle(&mut self, _: GetInfo) -> (v1::MasterInfo, Timestamp) {
+        (self.info.clone(), self.started)
+    }
+}

@@ -1,0 +1,185 @@
+//! Tasks: their updates and acknowledgements, kills, and the ways in which the master gives one up.
+//!
+//! A task holds its resources exactly as long as its state is not terminal. That changes in [`Master::end_task`] and
+//! nowhere else, so resources return once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use allocator::messages::{Freed, Holder};
+use protocol::link::{RunTask, ToAgent};
+use protocol::metrics::tasks_in;
+use protocol::v1::scheduler::call;
+use protocol::v1::task_status::{Reason, Source};
+use protocol::v1::{self, TaskState, TaskStatus};
+use protocol::{AgentId, FrameworkId, Resources, Task, TaskId, TaskKey};
+
+use crate::{Master, push_bounded};
+
+pub struct LiveTask {
+    pub task: Arc<Task>,
+    /// Kept, because the link to the agent may lose it.
+    pub kill: Option<Kill>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Kill {
+    pub grace: Option<Duration>,
+}
+
+impl Kill {
+    pub fn message(self, (framework_id, task_id): TaskKey) -> ToAgent {
+        ToAgent::Kill { framework_id, task_id, grace: self.grace }
+    }
+}
+
+pub fn holder_of(task: &Task) -> Holder {
+    Holder { framework_id: task.framework_id.clone(), role: task.role.clone(), agent_id: task.agent_id.clone() }
+}
+
+/// What a task holds, which is nothing once it has ended.
+pub fn held_by(task: &Task) -> Resources {
+    if task.state.is_terminal() { Resources::default() } else { task.resources.clone() }
+}
+
+impl Master {
+    pub(crate) fn live_task(&mut self, (framework_id, task_id): &TaskKey) -> Option<&mut LiveTask> {
+        self.frameworks.get_mut(framework_id)?.tasks.get_mut(task_id)
+    }
+
+    /// An agent speaks only for its own tasks.
+    pub(crate) fn task_on(&mut self, agent_id: &AgentId, key: &TaskKey) -> Option<&mut LiveTask> {
+        self.live_task(key).filter(|live| live.task.agent_id == *agent_id)
+    }
+
+    pub(crate) fn add_task(&mut self, task: Task) {
+        self.agents.known[&task.agent_id].tasks.insert(task.key());
+        let state = &mut self.frameworks[&task.framework_id];
+        state.unreachable_tasks.shift_remove(&task.id);
+        state.tasks.insert(task.id.clone(), LiveTask { task: Arc::new(task), kill: None });
+    }
+
+    pub(crate) fn launch(&mut self, task: Task, command: v1::CommandInfo) {
+        let framework = self.frameworks[&task.framework_id].framework.clone();
+        self.agents.send(&task.agent_id, ToAgent::Run(Box::new(RunTask { framework, task: task.clone(), command })));
+        self.add_task(task);
+    }
+
+    pub(crate) fn forward_update(&mut self, agent_id: &AgentId, framework_id: FrameworkId, status: TaskStatus) {
+        self.counters.count("messages_status_update");
+        let key = (framework_id, status.task_id.clone());
+        // An end is announced before its update. One that was not is a late retry, about an earlier task of that id.
+        let live =
+            self.task_on(agent_id, &key).filter(|live| live.task.state.is_terminal() || !status.state().is_terminal());
+        let Some(live) = live else { return self.counters.count("invalid_status_updates") };
+        let task = Arc::make_mut(&mut live.task);
+        task.advance(status.state());
+        task.record(&status);
+        self.counters.count("valid_status_updates");
+        self.frameworks[&key.0].send_update(status);
+    }
+
+    pub(crate) fn acknowledge(
+        &mut self,
+        framework_id: FrameworkId,
+        call::Acknowledge { agent_id, task_id, uuid }: call::Acknowledge,
+    ) {
+        let key = (framework_id.clone(), task_id.clone());
+        // An agent that cannot hear this will send the update again.
+        let is_heard = self.agents.is_connected(&agent_id);
+        let Some(live) = self.task_on(&agent_id, &key).filter(|_| is_heard) else {
+            return self.counters.count("invalid_status_update_acknowledgements");
+        };
+        let last = live.task.statuses.last();
+        if last.is_some_and(|status| status.state().is_terminal() && status.uuid.as_ref() == Some(&uuid)) {
+            self.complete(&key);
+        }
+        self.counters.count("valid_status_update_acknowledgements");
+        self.agents.send(&agent_id, ToAgent::Acknowledge { framework_id, task_id, uuid });
+    }
+
+    pub(crate) fn kill(
+        &mut self,
+        framework_id: &FrameworkId,
+        call::Kill { task_id, agent_id, kill_policy }: call::Kill,
+    ) {
+        let key = (framework_id.clone(), task_id.clone());
+        let Some(live) = self.live_task(&key) else {
+            return self.reconcile(framework_id, vec![call::reconcile::Task { task_id, agent_id }]);
+        };
+        let host = live.task.agent_id.clone();
+        if agent_id.is_some_and(|named| named != host) {
+            return tracing::warn!(
+                "ignored a kill of task {task_id} of framework {framework_id}: it is on agent {host}"
+            );
+        }
+        let grace =
+            kill_policy.and_then(|policy| policy.grace_period).map(|grace| grace.to_duration().unwrap_or_default());
+        let kill = *live.kill.insert(Kill { grace });
+        self.agents.send(&host, kill.message(key));
+    }
+
+    pub(crate) fn shut_down_executor(&mut self, framework_id: &FrameworkId, shutdown: &call::Shutdown) {
+        let task_id = TaskId::from(shutdown.executor_id.as_str());
+        if self.task_on(&shutdown.agent_id, &(framework_id.clone(), task_id.clone())).is_some() {
+            self.kill(framework_id, call::Kill { task_id, agent_id: None, kill_policy: None });
+        }
+    }
+
+    /// Makes a task terminal, unless it is already, and frees its resources.
+    pub(crate) fn end_task(&mut self, key: &TaskKey, state: TaskState) {
+        let Some(live) = self.live_task(key).filter(|live| !live.task.state.is_terminal() && state.is_terminal())
+        else {
+            return;
+        };
+        Arc::make_mut(&mut live.task).advance(state);
+        let (holder, resources) = (holder_of(&live.task), live.task.resources.clone());
+        let withheld = self.agents.known[&holder.agent_id].withheld();
+        self.allocator.tell(Freed { holder, resources, withheld });
+        self.counters.count(tasks_in(state));
+    }
+
+    /// Ends a task whose agent will not report on it, and tells its framework, unless that has been told of an end.
+    pub(crate) fn write_off(&mut self, key: &TaskKey, state: TaskState, source: Source, reason: Reason, message: &str) {
+        let (now, state) = (self.now(), self.frameworks[&key.0].framework.capabilities.understood(state));
+        self.end_task(key, state);
+        let Some(live) = self.live_task(key) else { return };
+        if !live.task.reported_state().is_terminal() {
+            let status = live.task.status(live.task.state, source, now).because(reason, message);
+            Arc::make_mut(&mut live.task).record(&status);
+            self.frameworks[&key.0].send_update(status);
+        }
+        self.complete(key);
+    }
+
+    /// Writes off a task that may still be running. Its agent is told to kill it, now or when it is back, and until
+    /// it has, the task's resources are withheld.
+    pub(crate) fn abandon(&mut self, key: &TaskKey, state: TaskState, reason: Reason, message: &str) {
+        let Some(task) = self.live_task(key).map(|live| live.task.clone()) else { return };
+        self.disown(&task);
+        self.write_off(key, state, Source::Master, reason, message);
+    }
+
+    pub(crate) fn disown(&mut self, task: &Task) {
+        let (framework_id, task_id) = task.key();
+        self.agents.known[&task.agent_id].abandoned.insert(task.key(), held_by(task));
+        self.agents.send(&task.agent_id, ToAgent::Abandon { framework_id, task_id });
+    }
+
+    /// Takes a task out of the books, whatever its state.
+    pub(crate) fn take_task(&mut self, key: &TaskKey) -> Option<Arc<Task>> {
+        let live = self.frameworks.get_mut(&key.0)?.tasks.swap_remove(&key.1)?;
+        self.agents.known[&live.task.agent_id].tasks.swap_remove(key);
+        Some(live.task)
+    }
+
+    pub(crate) fn complete(&mut self, key: &TaskKey) {
+        if let Some(task) = self.take_task(key) {
+            push_bounded(
+                &mut self.frameworks[&key.0].completed_tasks,
+                task,
+                self.config.max_completed_tasks_per_framework,
+            );
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Carries links over a byte stream.
+//!
+//! A frame is a big-endian `u32` length and then one [encoded](crate::encoding) record. Each names a channel, so
+//! that many links can share a connection. Only the side that dialled opens channels.
+
+use std::cell::RefCell;
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::stream::{self, LocalBoxStream};
+use futures::{SinkExt, Stream, StreamExt};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
+
+use super::{Inbox, Link, Outbox, Parcel, pair};
+use crate::{Map, encoding, time};
+
+/// The largest frame, in bytes. An agent's re-registration, with all its tasks, is the largest message.
+pub const MAX_FRAME: usize = 256 << 20;
+/// A peer that takes no bytes for this long is cut off, which bounds what can queue up for it.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
+/// Frames that are ready together share one write, up to this many.
+const BATCH: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TransportError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Unreadable(#[from] encoding::DecodeError),
+    #[error("the peer stopped reading: {0}")]
+    Stalled(#[from] time::TimedOut),
+}
+
+#[derive(Serialize, Deserialize)]
+enum Frame<M> {
+    Open(u32),
+    Carry(u32, Parcel<M>),
+    Close(u32),
+}
+
+/// Carries each of `far_ends` to the peer, until the connection ends, or they all have and no more will come.
+pub async fn dial<Sent, Received>(
+    connection: impl AsyncRead + AsyncWrite,
+    far_ends: impl Stream<Item = Link<Received, Sent>> + Unpin,
+) -> Result<(), TransportError>
+where
+    Sent: Serialize + 'static,
+    Received: DeserializeOwned,
+{
+    let (reader, writer) = tokio::io::split(connection);
+    let channels = Channels::default();
+    let opened = far_ends.zip(stream::iter(0..)).map(|(link, channel)| {
+        channels.borrow_mut().insert(channel, link.outbox);
+        stream::iter([Frame::Open(channel)]).chain(frames_of(channel, link.inbox)).boxed_local()
+    });
+    tokio::select! {
+        biased;
+        result = write(writer, opened, &channels) => result,
+        result = read(reader, &channels, |_| ()) => result,
+    }
+}
+
+/// Hands `welcome` a link for each channel that the peer opens, until the connection ends.
+pub async fn accept<Sent, Received>(
+    connection: impl AsyncRead + AsyncWrite,
+    mut welcome: impl FnMut(Link<Sent, Received>),
+) -> Result<(), TransportError>
+where
+    Sent: Serialize + 'static,
+    Received: DeserializeOwned,
+{
+    let (reader, writer) = tokio::io::split(connection);
+    let channels = Channels::default();
+    let (opener, opened) = futures::channel::mpsc::unbounded();
+    let open = |channel| {
+        let (near, far) = pair();
+        channels.borrow_mut().insert(channel, far.outbox);
+        let _ = opener.unbounded_send(frames_of(channel, far.inbox));
+        welcome(near);
+    };
+    tokio::select! {
+        biased;
+        result = write(writer, opened, &channels) => result,
+        result = read(reader, &channels, open) => result,
+    }
+}
+
+type Channels<M> = RefCell<Map<u32, Outbox<M>>>;
+
+fn codec() -> LengthDelimitedCodec {
+    LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME).new_codec()
+}
+
+fn frames_of<M: 'static>(channel: u32, inbox: Inbox<M>) -> LocalBoxStream<'static, Frame<M>> {
+    inbox.0.map(move |parcel| Frame::Carry(channel, parcel)).chain(stream::iter([Frame::Close(channel)])).boxed_local()
+}
+
+async fn read<M: DeserializeOwned>(
+    reader: impl AsyncRead + Unpin,
+    channels: &Channels<M>,
+    mut open: impl FnMut(u32),
+) -> Result<(), TransportError> {
+    let mut frames = FramedRead::new(reader, codec());
+    while let Some(frame) = frames.next().await {
+        match encoding::decode(&frame?)? {
+            Frame::Open(channel) => open(channel),
+            // A frame for a channel that we have closed crossed our `Close` on the way.
+            Frame::Carry(channel, parcel) => {
+                channels.borrow().get(&channel).map_or((), |outbox| outbox.forward(parcel))
+            }
+            Frame::Close(channel) => drop(channels.borrow_mut().swap_remove(&channel)),
+        }
+        // Lets the actors drain their mailboxes, so that a fast peer cannot fill them without bound.
+        tokio::task::consume_budget().await;
+    }
+    Ok(())
+}
+
+async fn write<Sent: Serialize, Received>(
+    writer: impl AsyncWrite + Unpin,
+    opened: impl Stream<Item = LocalBoxStream<'static, Frame<Sent>>> + Unpin,
+    channels: &Channels<Received>,
+) -> Result<(), TransportError> {
+    let mut sink = FramedWrite::new(writer, codec());
+    let mut batches = opened.flatten_unordered(None).ready_chunks(BATCH);
+    while let Some(batch) = batches.next().await {
+        let send = async {
+            for frame in batch {
+                if let Frame::Close(channel) = frame {
+                    channels.borrow_mut().swap_remove(&channel);
+                }
+                sink.feed(Bytes::from(encoding::encode(&frame))).await?;
+            }
+            SinkExt::<Bytes>::flush(&mut sink).await
+        };
+        time::within(WRITE_TIMEOUT, send).await??;
+    }
+    Ok(())
+}

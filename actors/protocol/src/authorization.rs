@@ -1,0 +1,35 @@
+//! Who is calling, and whether they may.
+
+use crate::{FrameworkId, v1};
+
+/// Whoever made a call.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Caller {
+    /// `None` if they did not authenticate.
+    pub principal: Option<String>,
+}
+
+/// What a caller wants to do.
+#[derive(Clone, Copy, Debug)]
+pub enum Action<'a> {
+    RegisterFramework(&'a v1::FrameworkInfo),
+    ActAsFramework(&'a FrameworkId),
+    ActAsExecutor(&'a FrameworkId),
+    RegisterAgent,
+    ViewCluster,
+    AccessSandbox(&'a str),
+}
+
+/// Decides every call. The API asks it before any actor hears of the call.
+pub trait Authorizer: Send + Sync {
+    fn permits(&self, caller: &Caller, action: Action<'_>) -> bool;
+}
+
+/// The policy of a daemon that has no ACLs.
+pub struct PermitAll;
+
+impl Authorizer for PermitAll {
+    fn permits(&self, _: &Caller, _: Action<'_>) -> bool {
+        true
+    }
+}

@@ -1,0 +1,110 @@
+//! The registry: what the master must still know after a restart. A change is durable before it takes effect.
+//!
+//! This crate is internal to mesolith.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use process::encoding::{self, DecodeError};
+use process::store::{Journal, Records, Store};
+use process::time::Timestamp;
+use process::{Handle, Later, Node, Pid, message};
+use protocol::{AgentId, tags, v1};
+use serde::{Deserialize, Serialize};
+
+/// The version of the records below. Whoever opens the store refuses any other.
+pub const FORMAT: u32 = 1;
+const AGENTS: &str = "agents/";
+
+#[derive(Clone, Debug, Default)]
+pub struct Registry {
+    pub agents: BTreeMap<AgentId, AgentEntry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum AgentEntry {
+    Admitted(v1::AgentInfo),
+    Unreachable { since: Timestamp },
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the registry's entry {key:?} is damaged: {cause}")]
+pub struct RegistryError {
+    key: String,
+    cause: DecodeError,
+}
+
+impl Registry {
+    pub fn read(records: &Records) -> Result<Self, RegistryError> {
+        let mut registry = Self::default();
+        for (key, bytes) in records {
+            let damaged = |cause| RegistryError { key: key.clone(), cause };
+            if let Some(id) = key.strip_prefix(AGENTS) {
+                registry.agents.insert(id.into(), encoding::decode(bytes).map_err(damaged)?);
+            }
+        }
+        Ok(registry)
+    }
+}
+
+/// A change to the registry. It is answered once it is durable, and changes are answered in order.
+pub enum Change {
+    PutAgent(AgentId, AgentEntry),
+    ForgetAgent(AgentId),
+}
+
+message!(
+    Change,
+    about
+        | it
+        | match it {
+            Change::PutAgent(id, _) | Change::ForgetAgent(id) => tags!(id),
+        }
+);
+
+pub struct Registrar {
+    journal: Journal,
+}
+
+impl Registrar {
+    pub fn spawn(node: &Node, store: Rc<dyn Store>) -> Pid<Self> {
+        node.spawn("registrar", |_| Self { journal: Journal::new(store) })
+    }
+}
+
+impl Handle<Change> for Registrar {
+    fn handle(&mut self, change: Change) -> Later<()> {
+        match change {
+            Change::PutAgent(id, entry) => self.journal.put(format!("{AGENTS}{id}"), &entry),
+            Change::ForgetAgent(id) => self.journal.delete(format!("{AGENTS}{id}")),
+        }
+        Later::new(self.journal.synced())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use process::store::MemoryStore;
+    use process::testing::on_node;
+
+    use super::*;
+
+    #[test]
+    fn what_was_answered_is_read_back() {
+        on_node(async |node| {
+            let store = MemoryStore::default();
+            let registrar = Registrar::spawn(&node, Rc::new(store.clone()));
+            let unreachable = AgentEntry::Unreachable { since: node.now() };
+            registrar.tell(Change::PutAgent("a".into(), AgentEntry::Admitted(v1::AgentInfo::default())));
+            registrar.tell(Change::PutAgent("b".into(), unreachable.clone()));
+            registrar.ask(Change::ForgetAgent("a".into())).await.unwrap();
+            assert_eq!(Registry::read(&store.records()).unwrap().agents, [("b".into(), unreachable)].into());
+        });
+    }
+
+    #[test]
+    fn a_damaged_entry_is_named() {
+        let error = Registry::read(&[("agents/a".to_owned(), vec![0xc1])].into()).unwrap_err();
+        assert!(error.to_string().contains("\"agents/a\" is damaged"));
+    }
+}

@@ -1,0 +1,110 @@
+//! The agent's operator API.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use agent::snapshot::{GetInfo, GetMetrics, GetSnapshot};
+use containerizer::messages::Usage;
+use futures::future::join_all;
+use protocol::authorization::{Action, Authorizer, Caller, PermitAll};
+use protocol::metrics::Metrics;
+use protocol::v1::agent::response::{self, Type as Answered, get_containers::Container};
+use protocol::v1::agent::{Call, Response, call::Type};
+use protocol::v1::executor;
+
+use super::files::SandboxFile;
+use super::{Answer, ApiError, agent_views as views, authorize, metric_list, required, version_info};
+
+#[derive(Clone)]
+pub struct AgentApi {
+    pub actors: agent::Actors,
+    work_dir: PathBuf,
+    authorizer: Arc<dyn Authorizer>,
+}
+
+impl AgentApi {
+    pub fn new(actors: agent::Actors, work_dir: PathBuf) -> Self {
+        Self { actors, work_dir, authorizer: Arc::new(PermitAll) }
+    }
+
+    fn authorize(&self, caller: &Caller, action: Action<'_>) -> Result<(), ApiError> {
+        authorize(&*self.authorizer, caller, action)
+    }
+
+    pub async fn metrics(&self, caller: &Caller) -> Result<Metrics, ApiError> {
+        self.authorize(caller, Action::ViewCluster)?;
+        Ok(self.actors.agent.ask(GetMetrics).await?)
+    }
+
+    /// The file at a path in a sandbox, given either in full or from `/frameworks` on.
+    pub async fn file(&self, caller: &Caller, path: &str) -> Result<SandboxFile, ApiError> {
+        self.authorize(caller, Action::AccessSandbox(path))?;
+        let id = self.actors.agent.ask(GetInfo).await?.id;
+        let file = id.and_then(|id| SandboxFile::locate(&self.work_dir.join("slaves").join(id.as_str()), path));
+        file.ok_or_else(|| ApiError::NotFound(format!("{path:?}")))
+    }
+
+    /// The running containers, with what they use.
+    pub async fn containers(&self, caller: &Caller) -> Result<Vec<Container>, ApiError> {
+        self.authorize(caller, Action::ViewCluster)?;
+        let runs = self.actors.agent.ask(GetSnapshot).await?.runs;
+        let usages = join_all(runs.iter().map(|run| self.actors.containerizer.ask(Usage(run.container.clone())))).await;
+        Ok(runs.iter().zip(usages).filter_map(|(run, usage)| Some(views::container(run, usage.ok()??))).collect())
+    }
+
+    /// No custom executor can be launched, so none is known. Mesos takes a heartbeat from anyone.
+    pub fn execute(&self, caller: &Caller, call: &executor::Call) -> Result<(), ApiError> {
+        self.authorize(caller, Action::ActAsExecutor(&call.framework_id))?;
+        match call.r#type() {
+            executor::call::Type::Unknown => Err(ApiError::Missing("type")),
+            executor::call::Type::Heartbeat => Ok(()),
+            _ => Err(ApiError::invalid(format!("executor {:?} is not known", call.executor_id))),
+        }
+    }
+
+    pub async fn operate(&self, caller: &Caller, call: Call) -> Result<Answer<Response>, ApiError> {
+        self.authorize(caller, Action::ViewCluster)?;
+        let kind = call.r#type();
+        let mut reply =
+            Response { r#type: Answered::from_str_name(kind.as_str_name()).map(Into::into), ..Response::default() };
+        match kind {
+            Type::Unknown => return Err(ApiError::Missing("type")),
+            Type::GetHealth => reply.get_health = Some(response::GetHealth { healthy: true }),
+            Type::GetVersion => reply.get_version = Some(response::GetVersion { version_info: version_info() }),
+            Type::GetMetrics => {
+                required(call.get_metrics, "get_metrics")?;
+                reply.get_metrics = Some(response::GetMetrics { metrics: metric_list(self.metrics(caller).await?) });
+            }
+            Type::GetAgent => {
+                reply.get_agent = Some(response::GetAgent {
+                    agent_info: Some(self.actors.agent.ask(GetInfo).await?),
+                    ..Default::default()
+                });
+            }
+            Type::GetContainers => {
+                reply.get_containers = Some(response::GetContainers { containers: self.containers(caller).await? })
+            }
+            Type::GetFrameworks | Type::GetExecutors | Type::GetTasks | Type::GetState => {
+                let snapshot = self.actors.agent.ask(GetSnapshot).await?;
+                return Ok(Answer::work(move || {
+                    Ok(Response { r#type: reply.r#type, ..views::respond(kind, &snapshot) })
+                }));
+            }
+            Type::ListFiles => {
+                let folder = self.file(caller, &required(call.list_files, "list_files")?.path).await?;
+                return Ok(Answer::work(move || {
+                    Ok(Response { list_files: Some(response::ListFiles { file_infos: folder.list()? }), ..reply })
+                }));
+            }
+            Type::ReadFile => {
+                let read = required(call.read_file, "read_file")?;
+                let file = self.file(caller, &read.path).await?;
+                return Ok(Answer::work(move || {
+                    Ok(Response { read_file: Some(file.read(read.offset, read.length)?), ..reply })
+                }));
+            }
+            other => return Err(ApiError::Unsupported(other.as_str_name())),
+        }
+        Ok(Answer::Ready(reply))
+    }
+}

@@ -1,0 +1,127 @@
+//! The master's scheduler and operator APIs.
+
+use std::sync::Arc;
+
+use master::snapshot::{GetInfo, GetSnapshot};
+use master::{AgentConnected, CallError, GetMetrics, SchedulerCall, StreamId, Subscribe};
+use process::link::{Link, Silence};
+use protocol::authorization::{Action, Authorizer, Caller, PermitAll};
+use protocol::link::{ToAgent, ToMaster};
+use protocol::metrics::Metrics;
+use protocol::v1::master::response::{self, Type as Answered};
+use protocol::v1::master::{Call, Response, call::Type};
+use protocol::v1::scheduler;
+
+use super::{Answer, ApiError, authorize, master_views as views, metric_list, required, version_info};
+
+#[derive(Clone)]
+pub struct MasterApi {
+    pub actors: master::Actors,
+    authorizer: Arc<dyn Authorizer>,
+}
+
+/// A framework's stream of events. Dropping it disconnects the framework.
+pub struct Subscription {
+    pub stream_id: StreamId,
+    pub link: Link<Silence, scheduler::Event>,
+}
+
+/// How far a scheduler's call has got when it is answered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Receipt {
+    /// Its outcome will come as events.
+    Accepted,
+    Done,
+}
+
+impl From<CallError> for ApiError {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::NotSubscribed(_) => Self::Forbidden(error.into()),
+            CallError::Unsupported(what) => Self::Unsupported(what),
+            _ => Self::invalid(error),
+        }
+    }
+}
+
+impl MasterApi {
+    pub fn new(actors: master::Actors) -> Self {
+        Self { actors, authorizer: Arc::new(PermitAll) }
+    }
+
+    fn authorize(&self, caller: &Caller, action: Action<'_>) -> Result<(), ApiError> {
+        authorize(&*self.authorizer, caller, action)
+    }
+
+    pub fn connect_agent(&self, caller: &Caller, link: Link<ToAgent, ToMaster>) -> Result<(), ApiError> {
+        self.authorize(caller, Action::RegisterAgent)?;
+        self.actors.master.tell(AgentConnected(link));
+        Ok(())
+    }
+
+    pub async fn subscribe(&self, caller: &Caller, call: scheduler::Call) -> Result<Subscription, ApiError> {
+        let subscribe = *required(call.subscribe, "subscribe")?;
+        if call.framework_id.unwrap_or_default() != subscribe.framework_info.id.clone().unwrap_or_default() {
+            return Err(ApiError::invalid("'framework_id' differs from 'subscribe.framework_info.id'"));
+        }
+        self.authorize(caller, Action::RegisterFramework(&subscribe.framework_info))?;
+        let (stream_id, link) = self.actors.master.ask(Subscribe(subscribe)).await?;
+        Ok(Subscription { stream_id, link })
+    }
+
+    pub async fn schedule(
+        &self,
+        caller: &Caller,
+        stream_id: Option<StreamId>,
+        call: scheduler::Call,
+    ) -> Result<Receipt, ApiError> {
+        self.authorize(caller, Action::ActAsFramework(&call.framework_id.clone().unwrap_or_default()))?;
+        let receipt =
+            if call.r#type() == scheduler::call::Type::UpdateFramework { Receipt::Done } else { Receipt::Accepted };
+        self.actors.master.ask(SchedulerCall { call, stream_id }).await??;
+        Ok(receipt)
+    }
+
+    pub async fn metrics(&self, caller: &Caller) -> Result<Metrics, ApiError> {
+        self.authorize(caller, Action::ViewCluster)?;
+        Ok(self.actors.master.ask(GetMetrics).await?)
+    }
+
+    pub async fn operate(&self, caller: &Caller, call: Call) -> Result<Answer<Response>, ApiError> {
+        self.authorize(caller, Action::ViewCluster)?;
+        let mut reply = Response::default();
+        match call.r#type() {
+            Type::Unknown => return Err(ApiError::Missing("type")),
+            Type::GetHealth => reply.get_health = Some(response::GetHealth { healthy: true }),
+            Type::GetVersion => reply.get_version = Some(response::GetVersion { version_info: version_info() }),
+            Type::GetMetrics => {
+                required(call.get_metrics, "get_metrics")?;
+                reply.get_metrics = Some(response::GetMetrics { metrics: metric_list(self.metrics(caller).await?) });
+            }
+            Type::GetMaster => {
+                let (info, started) = self.actors.master.ask(GetInfo).await?;
+                let started = Some(started.seconds());
+                reply.get_master =
+                    Some(response::GetMaster { master_info: Some(info), start_time: started, elected_time: started });
+            }
+            kind @ (Type::GetAgents | Type::GetFrameworks | Type::GetTasks | Type::GetExecutors | Type::GetState) => {
+                let snapshot = self.actors.master.ask(GetSnapshot).await?;
+                return Ok(Answer::work(move || Ok(answering(kind, views::respond(kind, &snapshot)))));
+            }
+            // The master has no files of its own to show.
+            Type::ListFiles => {
+                return Err(ApiError::NotFound(format!("{:?}", required(call.list_files, "list_files")?.path)));
+            }
+            Type::ReadFile => {
+                return Err(ApiError::NotFound(format!("{:?}", required(call.read_file, "read_file")?.path)));
+            }
+            other => return Err(ApiError::Unsupported(other.as_str_name())),
+        }
+        Ok(Answer::Ready(answering(call.r#type(), reply)))
+    }
+}
+
+/// A response's type has the name of its call's, but not the number.
+fn answering(call: Type, reply: Response) -> Response {
+    Response { r#type: Answered::from_str_name(call.as_str_name()).map(Into::into), ..reply }
+}

@@ -1,0 +1,193 @@
+//! `mesolith agent`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::Duration;
+
+use agent::Reconfiguration;
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, ValueEnum};
+use protocol::resources::{self, Resource};
+use protocol::{Role, attributes, duration, v1};
+
+use super::Failure;
+use super::flags::{LogFlags, NetworkFlags, parse_json};
+use crate::client::{http_client, parse_address};
+use crate::daemon::{self, AgentSite, Listening};
+use crate::http::{self, link::MasterDialer};
+
+/// Run an agent, which runs tasks on this host
+///
+/// Flags are Mesos's. Each can also be set by MESOS_<NAME>, and its value read from file://<PATH>. A boolean is
+/// --<name> or --no-<name>.
+#[derive(clap::Args)]
+#[command(rename_all = "snake_case")]
+#[command(after_help = "Examples:
+  mesolith agent --master=10.0.0.1:5050 --work_dir=/var/lib/mesolith/agent
+  mesolith agent --master=10.0.0.1:5050 --work_dir=/var/lib/mesolith/agent \\
+      --resources='cpus:8;mem:16384;ports:[31000-32000]' --attributes='rack:r1'")]
+pub struct Args {
+    /// The master to register with
+    #[arg(long, value_name = "HOST:PORT")]
+    master: String,
+    /// Where sandboxes and checkpoints are kept
+    #[arg(long, value_name = "DIR")]
+    work_dir: PathBuf,
+    /// Where the containers' sockets are kept [default: run, in the work dir]
+    #[arg(long, value_name = "DIR")]
+    runtime_dir: Option<PathBuf>,
+    /// The port to listen on
+    #[arg(long, default_value_t = 5051)]
+    port: u16,
+    /// What to offer, as text or JSON. Any of cpus, mem, disk and ports that is left out is detected
+    #[arg(long)]
+    resources: Option<String>,
+    /// The role for which resources that name none are reserved
+    #[arg(long, value_name = "ROLE", default_value = "*")]
+    default_role: Role,
+    /// What frameworks are told about the host, such as 'rack:r1;level:2'
+    #[arg(long)]
+    attributes: Option<String>,
+    /// The agent's region and zone, as JSON
+    #[arg(long, value_name = "JSON", value_parser = parse_json::<v1::DomainInfo>)]
+    domain: Option<v1::DomainInfo>,
+    /// The isolators to use
+    #[arg(long, value_name = "NAMES", default_value = "posix/cpu,posix/mem", value_delimiter = ',')]
+    isolation: Vec<String>,
+    /// Run each task as the user that it or its framework names
+    #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    switch_user: bool,
+    /// Variables for every task, as a JSON object
+    #[arg(long, value_name = "JSON")]
+    executor_environment_variables: Option<String>,
+    /// How the agent may differ after a restart, and still keep its id and tasks
+    #[arg(long, value_name = "POLICY", default_value = "equal")]
+    reconfiguration_policy: Policy,
+    /// How long checkpointed tasks run on without their agent
+    #[arg(long, value_name = "DURATION", default_value = "15mins", value_parser = duration::parse)]
+    recovery_timeout: Duration,
+    /// The longest wait before registering again; it doubles with each failure
+    #[arg(long, value_name = "DURATION", default_value = "1secs", value_parser = duration::parse)]
+    registration_backoff_factor: Duration,
+    /// How long a launch may take
+    #[arg(long, value_name = "DURATION", default_value = "1mins", value_parser = duration::parse_positive)]
+    executor_registration_timeout: Duration,
+    /// A task with no kill policy gets two seconds less than this between SIGTERM and SIGKILL
+    #[arg(long, value_name = "DURATION", default_value = "5secs", value_parser = duration::parse)]
+    executor_shutdown_grace_period: Duration,
+    /// How long each step of destroying a container may take
+    #[arg(long, value_name = "DURATION", default_value = "1mins", value_parser = duration::parse_positive)]
+    cgroups_destroy_timeout: Duration,
+    /// How many ended tasks of each framework are remembered
+    #[arg(long, value_name = "N", default_value_t = 150)]
+    max_completed_executors_per_framework: usize,
+    #[command(flatten)]
+    network: NetworkFlags,
+    #[command(flatten)]
+    log: LogFlags,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Policy {
+    /// Not at all
+    Equal,
+    /// By more resources, more attributes or a first domain
+    Additive,
+}
+
+pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
+    let master = parse_address(&args.master).map_err(|error| format!("--master: {error}"))?;
+    let config = args.config()?;
+    let runtime_dir = args.runtime_dir.map_or_else(|| Ok(config.work_dir.join("run")), std::path::absolute)?;
+    // Every container has the host's filesystem, which is all that `filesystem/posix` means.
+    let isolation = args
+        .isolation
+        .iter()
+        .map(|name| name.trim().to_owned())
+        .filter(|name| !matches!(name.as_str(), "" | "filesystem/posix"))
+        .collect();
+    args.log.start("agent")?;
+    daemon::run(async {
+        let stop = daemon::stop_requested()?;
+        let Listening { listener, address, hostname } = args.network.endpoint(args.port).listen()?;
+        let site = AgentSite {
+            runtime_dir,
+            isolation,
+            is_durable: true,
+            master: Rc::new(MasterDialer { http: http_client(), master }),
+        };
+        let resources = config.resources.clone();
+        let (api, halted) =
+            daemon::start_agent(&daemon::node("agent")?, agent::Config { address, hostname, ..config }, site)?;
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        tracing::info!("agent listening at {address}, with {resources}");
+        process::detach(http::serve_agent(listener, api));
+        tokio::select! {
+            biased;
+            Ok(error) = halted => Err(error.into()),
+            () = stop => Ok(ExitCode::SUCCESS),
+        }
+    })
+}
+
+impl Args {
+    /// All but the address and the hostname, which are known only once the agent listens.
+    fn config(&self) -> Result<agent::Config, Failure> {
+        let declared = declared_resources(self.resources.as_deref(), &self.default_role)?;
+        let attributes = attributes::parse(self.attributes.as_deref().unwrap_or_default())
+            .map_err(|error| format!("--attributes: {error}"))?;
+        // Parsed here, because clap would quote the value in its error, and it may hold secrets.
+        let environment: BTreeMap<String, String> =
+            serde_json::from_str(self.executor_environment_variables.as_deref().unwrap_or("{}")).map_err(|error| {
+                format!(
+                    "--executor_environment_variables: not a JSON object of strings, at line {} column {}",
+                    error.line(),
+                    error.column()
+                )
+            })?;
+        let work_dir = daemon::prepare_work_dir(&self.work_dir)?;
+        Ok(agent::Config {
+            resources: daemon::detect_resources(declared, &self.default_role, &work_dir)?,
+            work_dir,
+            attributes,
+            domain: self.domain.clone(),
+            reconfiguration: match self.reconfiguration_policy {
+                Policy::Equal => Reconfiguration::Equal,
+                Policy::Additive => Reconfiguration::Additive,
+            },
+            switch_user: self.switch_user,
+            environment,
+            registration_backoff: self.registration_backoff_factor,
+            launch_timeout: self.executor_registration_timeout,
+            executor_shutdown_grace_period: self.executor_shutdown_grace_period,
+            recovery_timeout: self.recovery_timeout,
+            max_completed_executors_per_framework: self.max_completed_executors_per_framework,
+            containerizer: containerizer::Config { step_timeout: self.cgroups_destroy_timeout },
+            ..agent::Config::default()
+        })
+    }
+}
+
+pub fn declared_resources(text: Option<&str>, default_role: &Role) -> Result<Vec<Resource>, Failure> {
+    let declared = resources::parse_list(text.unwrap_or_default(), default_role)
+        .map_err(|error| format!("--resources: {error}"))?;
+    let is_made_later = |resource: &&Resource| {
+        let kind = resource.kind();
+        kind.is_persistent_volume() || kind.revocable || kind.reservations.iter().any(|reservation| reservation.dynamic)
+    };
+    if let Some(resource) = declared.iter().find(is_made_later) {
+        return Err(format!(
+            "--resources: {resource} is a volume, revocable or dynamically reserved, which a flag cannot declare"
+        )
+        .into());
+    }
+    if declared
+        .iter()
+        .any(|resource| resource.kind().name == "gpus" && resource.amount().is_none_or(|amount| !amount.is_whole()))
+    {
+        return Err("--resources: 'gpus' must be a whole number".into());
+    }
+    Ok(declared)
+}

@@ -1,0 +1,136 @@
+//! Mesos's flags that we do not honour. Each is ignored with a warning, unless that would weaken isolation, security
+//! or consistency: then the daemon refuses to start.
+
+pub enum Treatment {
+    /// It asks for what happens anyway.
+    Satisfied,
+    Ignored(&'static str),
+    Refused(&'static str),
+}
+
+struct Group {
+    /// Separated by white space. After `=`, the one value that is satisfied.
+    flags: &'static str,
+    is_refused: bool,
+    reason: &'static str,
+}
+
+const fn ignored(reason: &'static str, flags: &'static str) -> Group {
+    Group { flags, is_refused: false, reason }
+}
+
+const fn refused(reason: &'static str, flags: &'static str) -> Group {
+    Group { flags, is_refused: true, reason }
+}
+
+const NO_SECURITY: &str = "authentication and authorization are not supported";
+const NO_MODULES: &str = "C++ modules and hooks are not supported";
+const NO_ISOLATION: &str = "this kind of isolation is not supported";
+
+const BOTH: &[Group] = &[
+    refused(
+        NO_SECURITY,
+        "acls firewall_rules authenticate_http=false authenticate_http_readonly=false authenticate_http_readwrite=false",
+    ),
+    refused(NO_MODULES, "modules modules_dir hooks master_detector http_authenticators=basic"),
+    refused("give the address with --ip", "ip_discovery_command"),
+    ignored(
+        "it concerns Mesos's own logging or profiling",
+        "logbufsecs initialize_driver_logging external_log_file memory_profiling",
+    ),
+    ignored("ZooKeeper is not used", "zk_session_timeout"),
+];
+
+const MASTER: &[Group] = &[
+    refused(
+        NO_SECURITY,
+        "authenticate=false authenticate_frameworks=false authenticate_agents=false authenticate_http_frameworks=false
+         whitelist=* rate_limits",
+    ),
+    refused(
+        NO_MODULES,
+        "master_contender allocator=hierarchical authenticators=crammd5 authorizers=local
+         http_framework_authenticators=basic",
+    ),
+    refused("several masters are not supported, and each would act as the leader", "zk quorum=1"),
+    ignored(NO_SECURITY, "credentials authentication_v0_timeout"),
+    ignored("offers always go by dominant resource fairness", "role_sorter=drf user_sorter=drf framework_sorter=drf"),
+    ignored(
+        "the registry is a local file, and is not pruned",
+        "log_auto_initialize registry_strict registry_fetch_timeout registry_store_timeout registry_gc_interval
+         registry_max_agent_age registry_max_agent_count",
+    ),
+    ignored(
+        "agents are marked unreachable without a limit, and allocation does not pause after a restart",
+        "agent_removal_rate_limit recovery_agent_removal_limit allocator_agent_recovery_factor allocator_recovery_timeout",
+    ),
+    ignored(
+        "what it configures is not supported",
+        "webui_dir cluster max_executors_per_agent max_operator_event_stream_subscribers publish_per_framework_metrics
+         offer_constraints_re2_max_mem offer_constraints_re2_max_program_size",
+    ),
+];
+
+const AGENT: &[Group] = &[
+    refused(NO_SECURITY, "authenticate_http_executors=false jwt_secret_key executor_secret_key"),
+    refused(NO_MODULES, "authorizer=local authenticatee=crammd5 secret_resolver container_logger qos_controller resource_estimator"),
+    refused(
+        NO_ISOLATION,
+        "launcher=posix containerizers=mesos default_container_info cgroups_enable_cfs=false cgroups_limit_swap=false
+         effective_capabilities allowed_capabilities bounding_capabilities seccomp_config_dir seccomp_profile_name
+         enforce_container_disk_quota=false enforce_container_ports=false disallow_sharing_agent_ipc_namespace=false
+         disallow_sharing_agent_pid_namespace=false nvidia_gpu_devices",
+    ),
+    refused("an agent always takes its tasks up again", "recover=reconnect"),
+    ignored(
+        NO_SECURITY,
+        "credential http_credentials authentication_backoff_factor authentication_timeout_min authentication_timeout_max",
+    ),
+    ignored(
+        "command tasks have no executor process",
+        "launcher_dir http_command_executor http_heartbeat_interval executor_reregistration_timeout
+         executor_reregistration_retry_interval http_executor_domain_sockets domain_socket_location",
+    ),
+    ignored("sandboxes are never removed", "gc_delay gc_disk_headroom gc_non_executor_container_sandboxes disk_watch_interval"),
+    ignored("URIs are not fetched", "fetcher_cache_dir fetcher_cache_size fetcher_stall_timeout frameworks_home hadoop_home"),
+    ignored(
+        "container images and Docker are not supported",
+        "image_providers image_provisioner_backend image_gc_config appc_simple_discovery_uri_prefix appc_store_dir
+         docker docker_config docker_ignore_runtime docker_kill_orphans docker_mesos_image docker_registry
+         docker_remove_delay docker_socket docker_stop_timeout docker_store_dir docker_volume_checkpoint_dir
+         docker_volume_chown sandbox_directory",
+    ),
+    ignored(
+        "it configures an isolator that is not in use",
+        "agent_subsystems allowed_devices cgroups_cpu_enable_pids_and_tids_count cgroups_hierarchy
+         cgroups_net_cls_primary_handle cgroups_net_cls_secondary_handles cgroups_root check_agent_port_range_only
+         container_disk_watch_interval container_ports_isolated_range container_ports_watch_interval
+         default_container_dns default_container_shm_size egress_flow_classifier_parent egress_rate_limit_per_container
+         egress_unique_flow_per_container ephemeral_ports_per_container eth0_name host_path_volume_force_creation lo_name
+         network_cni_config_dir network_cni_metrics network_cni_plugins_dir network_cni_root_dir_persist
+         network_enable_snmp_statistics network_enable_socket_statistics_details
+         network_enable_socket_statistics_summary perf_duration perf_events perf_interval revocable_cpu_low_priority
+         volume_gid_range xfs_kill_containers xfs_project_range",
+    ),
+    ignored(
+        "what it configures is not supported",
+        "agent_features csi_plugin_config_dir disk_profile_adaptor ip6 ip6_discovery_command
+         oversubscribed_resources_interval qos_correction_interval_min resource_provider_config_dir
+         systemd_enable_support=false systemd_runtime_directory",
+    ),
+    ignored("a damaged checkpoint always costs only its own task", "strict=false"),
+];
+
+/// `None` for a flag that we honour, or that Mesos does not have either.
+pub fn treatment(daemon: &str, flag: &str, value: &str) -> Option<Treatment> {
+    let own = if daemon == "master" { MASTER } else { AGENT };
+    let value = if value == "0" { "false" } else { value };
+    own.iter().chain(BOTH).find_map(|group| {
+        let entry = group.flags.split_whitespace().find(|entry| entry.split('=').next() == Some(flag))?;
+        Some(match entry.split_once('=') {
+            Some((_, satisfied)) if satisfied.eq_ignore_ascii_case(value) => Treatment::Satisfied,
+            _ if group.is_refused => Treatment::Refused(group.reason),
+            _ => Treatment::Ignored(group.reason),
+        })
+    })
+}

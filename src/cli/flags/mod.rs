@@ -1,0 +1,175 @@
+//! Mesos's conventions for a daemon's flags, turned into a command line that clap can read.
+//!
+//! A flag is `--name=value`, a boolean also `--name` or `--no-name`. `MESOS_NAME` sets one that the command line does
+//! not, and a value of `file://PATH` is that file's content.
+
+mod common;
+mod foreign;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use clap::{ArgAction, Command};
+pub use common::{LogFlags, NetworkFlags, parse_json};
+
+use self::foreign::Treatment;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FlagError {
+    #[error("--{flag}: cannot read {path}: {cause}")]
+    File { flag: String, path: String, cause: std::io::Error },
+    #[error("--{flag} is refused: {reason}")]
+    Refused { flag: String, reason: &'static str },
+    #[error("--{0} is given twice")]
+    Repeated(String),
+    #[error("{0:?} is not valid UTF-8")]
+    NotText(OsString),
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct CommandLine {
+    pub words: Vec<OsString>,
+    /// One for each flag that means nothing here.
+    pub warnings: Vec<String>,
+}
+
+pub fn normalise(
+    cli: &Command,
+    mut words: Vec<OsString>,
+    environment: impl Iterator<Item = (OsString, OsString)>,
+) -> Result<CommandLine, FlagError> {
+    let name = words.get(1).and_then(|word| word.to_str()).filter(|name| matches!(*name, "master" | "agent"));
+    let Some(daemon) = name.and_then(|name| cli.find_subcommand(name)).map(Daemon) else {
+        return Ok(CommandLine { words, warnings: Vec::new() });
+    };
+    let given = words.split_off(2).into_iter().map(|word| word.into_string().map_err(FlagError::NotText));
+    let (mut flags, others) = daemon.read(given.collect::<Result<_, _>>()?)?;
+    for (variable, value) in environment {
+        let name = variable
+            .to_str()
+            .and_then(|variable| variable.strip_prefix("MESOS_"))
+            .map(|name| daemon.canonical(&name.to_lowercase()));
+        if let Some(name) = name.filter(|name| daemon.knows(name) && !flags.contains_key(name)) {
+            flags.insert(name, value.into_string().map_err(FlagError::NotText)?);
+        }
+    }
+    let mut line = CommandLine { words, warnings: Vec::new() };
+    // These go first, so that --help is answered whatever else is wrong.
+    line.words.extend(others.iter().map(OsString::from));
+    for (flag, value) in flags.into_iter().filter(|_| others.is_empty()) {
+        match foreign::treatment(daemon.0.get_name(), &flag, &value) {
+            Some(Treatment::Refused(reason)) => return Err(FlagError::Refused { flag, reason }),
+            Some(Treatment::Ignored(reason)) => line.warnings.push(format!("--{flag} has no effect: {reason}")),
+            Some(Treatment::Satisfied) => {}
+            None => line.words.push(format!("--{flag}={}", contents(&flag, value)?).into()),
+        }
+    }
+    Ok(line)
+}
+
+struct Daemon<'a>(&'a Command);
+
+impl Daemon<'_> {
+    fn argument(&self, name: &str) -> Option<&clap::Arg> {
+        self.0
+            .get_arguments()
+            .find(|argument| argument.get_long() == Some(name) && matches!(argument.get_action(), ArgAction::Set))
+    }
+
+    fn knows(&self, name: &str) -> bool {
+        self.argument(name).is_some() || foreign::treatment(self.0.get_name(), name, "").is_some()
+    }
+
+    /// Dashes may stand for underscores, and many flags were once named for slaves.
+    fn canonical(&self, name: &str) -> String {
+        let name = name.replace('-', "_");
+        Some(name.replace("slave", "agent")).filter(|renamed| self.knows(renamed)).unwrap_or(name)
+    }
+
+    /// The flags that we know, by name, and all other words.
+    fn read(&self, words: Vec<String>) -> Result<(BTreeMap<String, String>, Vec<String>), FlagError> {
+        let (mut flags, mut others) = (BTreeMap::new(), Vec::new());
+        let mut words = words.into_iter().peekable();
+        while let Some(word) = words.next() {
+            let flag = word.strip_prefix("--").unwrap_or_default();
+            let (name, value) = match (flag.split_once('='), flag.strip_prefix("no-")) {
+                (Some((name, value)), _) => (self.canonical(name), Some(value.to_owned())),
+                (None, Some(name)) => (self.canonical(name), Some("false".to_owned())),
+                (None, None) => (self.canonical(flag), None),
+            };
+            let is_boolean = self
+                .argument(&name)
+                .is_none_or(|argument| argument.get_value_names().is_some_and(|names| names == ["BOOL"]));
+            let takes_this_form = is_boolean || !flag.starts_with("no-");
+            let value = value.or_else(|| words.next_if(|next| !next.starts_with('-') && self.knows(&name)));
+            match value
+                .or_else(|| is_boolean.then(|| "true".to_owned()))
+                .filter(|_| self.knows(&name) && takes_this_form)
+            {
+                Some(_) if flags.contains_key(&name) => return Err(FlagError::Repeated(name)),
+                Some(value) => drop(flags.insert(name, value)),
+                None => others.push(word),
+            }
+        }
+        Ok((flags, others))
+    }
+}
+
+fn contents(flag: &str, value: String) -> Result<String, FlagError> {
+    let Some(path) = value.strip_prefix("file://") else { return Ok(value) };
+    let text = std::fs::read_to_string(path).map_err(|cause| FlagError::File {
+        flag: flag.to_owned(),
+        path: path.to_owned(),
+        cause,
+    })?;
+    Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+    use crate::cli::Cli;
+
+    fn check(line: &str, environment: &[(&str, &str)]) -> Result<(String, Vec<String>), String> {
+        let words = format!("mesolith {line}").split(' ').map(OsString::from).collect();
+        let environment = environment.iter().map(|(name, value)| (name.into(), value.into()));
+        let line = normalise(&Cli::command(), words, environment).map_err(|error| error.to_string())?;
+        Ok((line.words[2..].join(" ".as_ref()).into_string().unwrap(), line.warnings))
+    }
+
+    #[test]
+    fn every_spelling_comes_to_the_same() {
+        let (words, _) =
+            check("master --no-hostname_lookup --quiet --work-dir /w --slave_ping_timeout=1secs", &[]).unwrap();
+        assert_eq!(words, "--agent_ping_timeout=1secs --hostname_lookup=false --quiet=true --work_dir=/w");
+    }
+
+    #[test]
+    fn the_command_line_wins_over_the_environment() {
+        let environment = [("MESOS_PORT", "1"), ("MESOS_IP", "::1"), ("MESOS_NO_SUCH", "x"), ("MESOS_VERSION", "1.11")];
+        assert_eq!(check("agent --port=2", &environment).unwrap().0, "--ip=::1 --port=2");
+    }
+
+    #[test]
+    fn a_file_is_read_as_editors_save_it() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "\u{feff}rack:r1\r\n").unwrap();
+        assert_eq!(
+            check(&format!("agent --attributes=file://{}", file.path().display()), &[]).unwrap().0,
+            "--attributes=rack:r1"
+        );
+        assert!(check("agent --attributes=file:///absent", &[]).unwrap_err().contains("cannot read /absent"));
+    }
+
+    #[test]
+    fn foreign_flags_are_ignored_unless_that_would_be_unsafe() {
+        let (words, warnings) = check("master --webui_dir=/x --no-authenticate_agents", &[]).unwrap();
+        assert_eq!((words.as_str(), warnings.len()), ("", 1));
+        assert!(
+            check("master --authenticate_slaves", &[]).unwrap_err().starts_with("--authenticate_agents is refused")
+        );
+        assert!(check("agent", &[("MESOS_ACLS", "{}")]).unwrap_err().starts_with("--acls is refused"));
+    }
+}

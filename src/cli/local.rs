@@ -1,0 +1,56 @@
+//! `mesolith local`.
+
+use std::net::Ipv4Addr;
+use std::process::ExitCode;
+
+use protocol::Role;
+
+use super::Failure;
+use super::agent::declared_resources;
+use super::flags::LogFlags;
+use crate::daemon::guest::Guest;
+use crate::daemon::{self, Endpoint, Listening};
+use crate::http;
+
+/// Run a master and its agents in one process, on loopback, until Ctrl-C
+///
+/// Tasks are real, and run as you. Anyone on this host can start one. When it stops, it kills them and removes their
+/// sandboxes.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  mesolith local
+  mesolith local --agents 3 --port 0 --resources 'cpus:2;mem:1024'")]
+pub struct Args {
+    /// How many agents to run
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    agents: u16,
+    /// The master's port; 0 takes any that is free, as the agents do
+    #[arg(long, default_value_t = 5050)]
+    port: u16,
+    /// What each agent offers. Any of cpus, mem, disk and ports that is left out is the host's
+    #[arg(long)]
+    resources: Option<String>,
+    #[command(flatten)]
+    log: LogFlags,
+}
+
+pub fn main(args: Args) -> Result<ExitCode, Failure> {
+    let declared = declared_resources(args.resources.as_deref(), &Role::DEFAULT)?;
+    args.log.start("master")?;
+    daemon::run(async {
+        let stop = daemon::stop_requested()?;
+        let listen = |port| Endpoint::at((Ipv4Addr::LOCALHOST, port).into()).listen();
+        let Listening { listener, address: master, .. } = listen(args.port)?;
+        let mut cluster = Guest::start(master)?;
+        process::detach(http::serve_master(listener, cluster.master.clone()));
+        for _ in 0..args.agents {
+            let Listening { listener, address, .. } = listen(0)?;
+            process::detach(http::serve_agent(listener, cluster.add_agent(address, declared.clone())?));
+        }
+        println!("The master is at {master}, and sandboxes are in {}. Try:", cluster.folder().display());
+        println!("  mesolith run --master {master} -- echo hello");
+        stop.await;
+        cluster.stop().await?;
+        Ok(ExitCode::SUCCESS)
+    })
+}

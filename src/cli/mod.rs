@@ -1,0 +1,71 @@
+//! The command line: a file for each subcommand.
+
+mod agent;
+mod flags;
+mod local;
+mod master;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+type Failure = Box<dyn std::error::Error>;
+
+/// A cluster manager that speaks the APIs of Apache Mesos.
+#[derive(Parser)]
+#[command(name = "mesolith", version, max_term_width = 120)]
+#[command(after_help = "Examples:
+  mesolith run -- echo hello
+  mesolith local --agents 3
+  mesolith master --work_dir=/var/lib/mesolith/master
+  mesolith agent --master=10.0.0.1:5050 --work_dir=/var/lib/mesolith/agent")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Args),
+    Local(local::Args),
+    Master(Box<master::Args>),
+    Agent(Box<agent::Args>),
+}
+
+pub fn main() -> ExitCode {
+    execute().unwrap_or_else(|failure| {
+        eprintln!("mesolith: {failure}");
+        ExitCode::FAILURE
+    })
+}
+
+fn execute() -> Result<ExitCode, Failure> {
+    let line = flags::normalise(&Cli::command(), std::env::args_os().collect(), std::env::vars_os())?;
+    let cli = match Cli::try_parse_from(line.words) {
+        Ok(cli) => cli,
+        Err(error)
+            if error.use_stderr()
+                && error.kind() != clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
+        {
+            return Err(one_line(&error).into());
+        }
+        Err(help) => help.exit(),
+    };
+    match cli.command {
+        Command::Run(args) => run::main(args),
+        Command::Local(args) => local::main(args),
+        Command::Master(args) => master::main(*args, &line.warnings),
+        Command::Agent(args) => agent::main(*args, &line.warnings),
+    }
+}
+
+/// clap's complaint and tips, without the usage that it puts after them.
+fn one_line(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let paragraphs = text
+        .trim_start_matches("error: ")
+        .split("\n\n")
+        .take_while(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
+    paragraphs.map(|part| part.split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>().join("; ")
+}

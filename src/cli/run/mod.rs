@@ -1,0 +1,103 @@
+//! `mesolith run`.
+
+mod console;
+mod fit;
+mod job;
+mod tail;
+
+use std::net::Ipv4Addr;
+use std::process::ExitCode;
+
+use protocol::{Quantities, Role, Scalar, v1};
+
+use self::job::Job;
+use super::Failure;
+use crate::client::{Client, Direct};
+use crate::daemon;
+use crate::daemon::guest::Guest;
+use crate::daemon::logging::Logging;
+
+/// Run a command on a cluster, show its output, and exit with its code
+///
+/// Without --master it starts a cluster of its own, which needs no root, opens no port and leaves nothing behind. The
+/// command's words are passed as they are, with no shell, and it runs in an empty sandbox. Ctrl-C kills it.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  mesolith run -- echo hello
+  mesolith run --instances 4 -- sh -c 'echo I am number $MESOLITH_INSTANCE'
+  mesolith run --master 10.0.0.1:5050 --cpus 2 --mem 4096 --env MODE=fast -- /opt/jobs/train --epochs 3")]
+pub struct Args {
+    /// The master of the cluster to run on
+    #[arg(long, value_name = "HOST:PORT")]
+    master: Option<String>,
+    /// CPUs for each instance
+    #[arg(long, default_value = "0.1", value_parser = parse_amount)]
+    cpus: Scalar,
+    /// Memory for each instance, in MiB
+    #[arg(long, value_name = "MIB", default_value = "32", value_parser = parse_amount)]
+    mem: Scalar,
+    /// How many copies to run. Each finds its number, from 0, in MESOLITH_INSTANCE
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    instances: u32,
+    /// Set a variable for the command; may be given more than once
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_variable)]
+    env: Vec<(String, String)>,
+    /// The role whose share and reservations to use
+    #[arg(long, default_value = "*")]
+    role: Role,
+    /// The task's id; with several instances, each adds its number [default: the program's name and a random suffix]
+    #[arg(long, value_name = "ID")]
+    name: Option<String>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+pub fn main(mut args: Args) -> Result<ExitCode, Failure> {
+    Logging::ERRORS_ONLY.start()?;
+    daemon::run(async {
+        if let Some(master) = &args.master {
+            return Job::run(Client::new(master)?, &args).await;
+        }
+        // The command starts in its sandbox, where a relative path would mean nothing.
+        if args.command[0].contains('/') {
+            args.command[0] = std::path::absolute(&args.command[0])?.to_string_lossy().into_owned();
+        }
+        let nowhere = (Ipv4Addr::LOCALHOST, 0).into();
+        let mut cluster = Guest::start(nowhere)?;
+        let agent = Some(cluster.add_agent(nowhere, Vec::new())?);
+        let outcome = Job::run(Client::over(Direct { master: cluster.master.clone(), agent }), &args).await;
+        cluster.stop().await?;
+        outcome
+    })
+}
+
+impl Args {
+    fn needs(&self) -> Quantities {
+        [("cpus", self.cpus), ("mem", self.mem)].into_iter().collect()
+    }
+
+    fn command(&self, instance: usize) -> v1::CommandInfo {
+        let own = [("MESOLITH_INSTANCE".to_owned(), instance.to_string())];
+        let variable = |(name, value)| v1::environment::Variable { name, value: Some(value), ..Default::default() };
+        v1::CommandInfo {
+            shell: Some(false),
+            value: self.command.first().cloned(),
+            arguments: self.command.clone(),
+            environment: Some(v1::Environment {
+                variables: own.into_iter().chain(self.env.clone()).map(variable).collect(),
+            }),
+            ..v1::CommandInfo::default()
+        }
+    }
+}
+
+fn parse_amount(text: &str) -> Result<Scalar, &'static str> {
+    let amount = text.parse::<f64>().ok().and_then(|amount| Scalar::try_from(amount).ok());
+    amount.filter(|amount| !amount.is_zero()).ok_or("it must be a number of at least 0.001")
+}
+
+fn parse_variable(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("it must be NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}

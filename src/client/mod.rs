@@ -1,0 +1,128 @@
+//! An async client for writing frameworks. It speaks the v1 scheduler API, and needs a tokio runtime.
+//!
+//! ```no_run
+//! use mesolith::client::{Budget, Client, Error, Event, shell_task, v1};
+//!
+//! # async fn example() -> Result<(), Error> {
+//! let info = v1::FrameworkInfo { name: "hello".into(), ..Default::default() };
+//! let mut scheduler = Client::new("127.0.0.1:5050")?.subscribe(info).await?;
+//! loop {
+//!     match scheduler.next_event().await? {
+//!         Event::Offers(offers) => {
+//!             if let Some(resources) = Budget::of(&offers[0]).take(&[("cpus", 0.1), ("mem", 32.0)]) {
+//!                 let task = shell_task("hello", &offers[0], resources, "echo hello");
+//!                 scheduler.launch(&offers[0], vec![task]).await?;
+//!                 scheduler.suppress().await?;
+//!             }
+//!         }
+//!         Event::Update(status) if status.state().is_terminal() => return scheduler.teardown().await,
+//!         Event::Update(status) => scheduler.acknowledge(&status).await?,
+//!         _ => {}
+//!     }
+//! }
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+
+mod budget;
+mod direct;
+mod over_http;
+mod scheduler;
+
+use std::sync::Arc;
+
+pub use budget::{Budget, shell_task};
+pub(crate) use direct::Direct;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+pub(crate) use over_http::{STREAM_ID_HEADER, http_client, parse_address, root_cause};
+pub use protocol::ids::{AgentId, ExecutorId, FrameworkId, OfferId, OperationId, ResourceProviderId, TaskId};
+/// The messages of Mesos's v1 APIs.
+pub use protocol::v1;
+pub use scheduler::{Event, Scheduler};
+
+/// Why a call failed, or a subscription ended.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The text is no master's address.
+    #[error("{0:?} is not of the form HOST:PORT")]
+    Address(String),
+    /// The daemon could not be reached, or its answer could not be read. The call may have taken effect.
+    #[error("no answer from {daemon}: {cause}")]
+    #[non_exhaustive]
+    Unreachable {
+        /// Its address.
+        daemon: String,
+        /// What went wrong.
+        cause: String,
+    },
+    /// The daemon turned the call down.
+    #[error("{message} (status {status})")]
+    #[non_exhaustive]
+    Rejected {
+        /// The HTTP status.
+        status: u16,
+        /// What the daemon said.
+        message: String,
+    },
+    /// The master sent ERROR: it refused the subscription, removed the framework, or let another scheduler take over.
+    #[error("the master dismissed the framework: {0}")]
+    Dismissed(String),
+    /// The stream of events ended or went silent. Subscribe again with the framework's id to carry on.
+    #[error("the connection to the master was lost")]
+    Disconnected,
+}
+
+pub(crate) type Reply<'a, T> = BoxFuture<'a, Result<T, Error>>;
+pub(crate) type Events = BoxStream<'static, Result<v1::scheduler::Event, Error>>;
+
+/// How calls reach a cluster: over HTTP, or straight into one that runs in this process.
+pub(crate) trait Transport: Send + Sync {
+    /// Returns the stream's id with its events.
+    fn subscribe(&self, call: v1::scheduler::Call) -> Reply<'_, (String, Events)>;
+    fn schedule<'a>(&'a self, stream_id: &'a str, call: v1::scheduler::Call) -> Reply<'a, ()>;
+    fn operate(&self, call: v1::master::Call) -> Reply<'_, v1::master::Response>;
+    fn operate_agent<'a>(&'a self, agent: &'a str, call: v1::agent::Call) -> Reply<'a, v1::agent::Response>;
+}
+
+/// A way to a cluster. Clones share their connections.
+#[derive(Clone)]
+pub struct Client(Arc<dyn Transport>);
+
+impl Client {
+    /// A client of the master at `HOST:PORT`. Nothing is sent until the first call.
+    pub fn new(master: &str) -> Result<Self, Error> {
+        Ok(Self::over(over_http::OverHttp::new(master)?))
+    }
+
+    pub(crate) fn over(transport: impl Transport + 'static) -> Self {
+        Self(Arc::new(transport))
+    }
+
+    /// Subscribes a framework. If `info` has an id, this takes over from that framework's earlier scheduler.
+    pub async fn subscribe(&self, info: v1::FrameworkInfo) -> Result<Scheduler, Error> {
+        self.subscribe_with(v1::scheduler::call::Subscribe { framework_info: info, ..Default::default() }).await
+    }
+
+    /// Like [`Client::subscribe`], with suppressed roles or offer constraints.
+    pub async fn subscribe_with(&self, subscribe: v1::scheduler::call::Subscribe) -> Result<Scheduler, Error> {
+        Scheduler::subscribe(self.0.clone(), subscribe).await
+    }
+
+    /// Makes a call of the master's operator API.
+    pub async fn operate(&self, call: v1::master::Call) -> Result<v1::master::Response, Error> {
+        self.0.operate(call).await
+    }
+
+    /// Makes a call of the operator API of the agent at `HOST:PORT`.
+    pub async fn operate_agent(&self, agent: &str, call: v1::agent::Call) -> Result<v1::agent::Response, Error> {
+        self.0.operate_agent(agent, call).await
+    }
+
+    /// A call of the master's operator API that has no arguments.
+    pub(crate) async fn get(&self, what: v1::master::call::Type) -> Result<v1::master::Response, Error> {
+        self.operate(v1::master::Call { r#type: Some(what.into()), ..Default::default() }).await
+    }
+}

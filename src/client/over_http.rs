@@ -1,0 +1,133 @@
+//! Calls over HTTP, in protobuf.
+
+use std::time::Duration;
+
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use protocol::wire::{Encoding, Shaped, recordio};
+use reqwest::{RequestBuilder, Response, Url, header};
+use tokio_util::codec::FramedRead;
+use tokio_util::io::StreamReader;
+
+use super::{Error, Events, Reply, Transport, v1};
+
+pub const STREAM_ID_HEADER: &str = "Mesos-Stream-Id";
+const ENCODING: Encoding = Encoding::Protobuf;
+const SCHEDULER: &str = "/api/v1/scheduler";
+const OPERATOR: &str = "/api/v1";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Daemons are inside the cluster, so no proxy stands before them.
+pub fn http_client() -> reqwest::Client {
+    let builder = reqwest::Client::builder().no_proxy().connect_timeout(CONNECT_TIMEOUT);
+    builder.build().expect("a client with no TLS and no proxy has nothing that can fail")
+}
+
+/// Reads `HOST:PORT`, also as Mesos's `master@HOST:PORT` and as a URL.
+pub fn parse_address(text: &str) -> Result<Url, Error> {
+    let address = text.trim();
+    let address = address.strip_prefix("http://").unwrap_or(address).trim_end_matches('/');
+    let address = address.split_once('@').map_or(address, |(_, address)| address);
+    let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    let url = Url::parse(&format!("http://{address}"))
+        .ok()
+        .filter(|url| has_port && url.path() == "/" && !text.starts_with("zk://"));
+    // A ZooKeeper URL may hold a password.
+    url.ok_or_else(|| Error::Address(if text.starts_with("zk://") { "zk://..." } else { text }.to_owned()))
+}
+
+/// The innermost error, which for an HTTP client is the one that says something.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().map(ToString::to_string).unwrap_or_default()
+}
+
+fn unreachable(daemon: &Url, error: &(dyn std::error::Error + 'static)) -> Error {
+    Error::Unreachable { daemon: daemon.authority().to_owned(), cause: root_cause(error) }
+}
+
+pub struct OverHttp {
+    http: reqwest::Client,
+    master: Url,
+}
+
+impl OverHttp {
+    pub fn new(master: &str) -> Result<Self, Error> {
+        Ok(Self { http: http_client(), master: parse_address(master)? })
+    }
+
+    fn post(&self, daemon: &Url, path: &str, call: &impl Shaped) -> RequestBuilder {
+        let mut url = daemon.clone();
+        url.set_path(path);
+        let media_type = ENCODING.media_type();
+        self.http
+            .post(url)
+            .header(header::CONTENT_TYPE, media_type)
+            .header(header::ACCEPT, media_type)
+            .body(ENCODING.encode(call))
+    }
+
+    async fn ask<R: Shaped>(&self, daemon: &Url, call: impl Shaped) -> Result<R, Error> {
+        let response = send(daemon, self.post(daemon, OPERATOR, &call).timeout(CALL_TIMEOUT)).await?;
+        let body = response.bytes().await.map_err(|error| unreachable(daemon, &error))?;
+        ENCODING.decode(&body).map_err(|error| unreachable(daemon, &error))
+    }
+}
+
+async fn send(daemon: &Url, request: RequestBuilder) -> Result<Response, Error> {
+    let sent = process::time::within(CALL_TIMEOUT, request.send()).await.map_err(|late| unreachable(daemon, &late))?;
+    let response = sent.map_err(|error| unreachable(daemon, &error))?;
+    if response.status().is_success() {
+        return Ok(response);
+    }
+    Err(Error::Rejected { status: response.status().as_u16(), message: response.text().await.unwrap_or_default() })
+}
+
+impl Transport for OverHttp {
+    fn subscribe(&self, call: v1::scheduler::Call) -> Reply<'_, (String, Events)> {
+        async move {
+            let response = send(&self.master, self.post(&self.master, SCHEDULER, &call)).await?;
+            let stream_id =
+                response.headers().get(STREAM_ID_HEADER).and_then(|id| id.to_str().ok()).unwrap_or_default().to_owned();
+            let records = FramedRead::new(
+                StreamReader::new(response.bytes_stream().map_err(std::io::Error::other)),
+                recordio::Decoder,
+            );
+            let master = self.master.clone();
+            let decode = move |record: std::io::Result<bytes::Bytes>| {
+                ENCODING.decode(&record.map_err(|_| Error::Disconnected)?).map_err(|error| unreachable(&master, &error))
+            };
+            Ok((stream_id, records.map(decode).boxed()))
+        }
+        .boxed()
+    }
+
+    fn schedule<'a>(&'a self, stream_id: &'a str, call: v1::scheduler::Call) -> Reply<'a, ()> {
+        let request =
+            self.post(&self.master, SCHEDULER, &call).header(STREAM_ID_HEADER, stream_id).timeout(CALL_TIMEOUT);
+        send(&self.master, request).map(|sent| sent.map(drop)).boxed()
+    }
+
+    fn operate(&self, call: v1::master::Call) -> Reply<'_, v1::master::Response> {
+        self.ask(&self.master, call).boxed()
+    }
+
+    fn operate_agent<'a>(&'a self, agent: &'a str, call: v1::agent::Call) -> Reply<'a, v1::agent::Response> {
+        async move { self.ask(&parse_address(agent)?, call).await }.boxed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses() {
+        for good in ["host:5050", "master@host:5050", "http://host:5050/", " host:5050\n"] {
+            assert_eq!(parse_address(good).unwrap().as_str(), "http://host:5050/");
+        }
+        for bad in ["", "host", "host:port", "host:5050/path", "https://host:5050"] {
+            assert!(parse_address(bad).is_err(), "{bad}");
+        }
+        assert!(!parse_address("zk://user:hunter2@host:2181").unwrap_err().to_string().contains("hunter2"));
+    }
+}

@@ -1,0 +1,102 @@
+//! A whole cluster in this process, as a guest on its host: it needs no root, and leaves nothing behind.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{LocalBoxFuture, join_all, ready};
+use process::link::{self, Dialer, Link};
+use process::time;
+use protocol::Role;
+use protocol::authorization::Caller;
+use protocol::link::{ToAgent, ToMaster};
+use protocol::resources::Resource;
+use tempfile::TempDir;
+
+use super::{AgentSite, DaemonError, cannot, detect_resources, node, prepare_work_dir, start_agent, start_master};
+use crate::api::{AgentApi, MasterApi};
+
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Guest {
+    folder: TempDir,
+    pub master: MasterApi,
+    pub agents: Vec<AgentApi>,
+}
+
+impl Guest {
+    pub fn start(address: SocketAddr) -> Result<Self, DaemonError> {
+        let private = Permissions::from_mode(0o700);
+        let folder = tempfile::Builder::new()
+            .prefix("mesolith-")
+            .permissions(private)
+            .tempdir()
+            .map_err(cannot("make a temporary folder"))?;
+        let master = start_master(&node("master")?, master::Config { address, ..master::Config::default() }, None)?;
+        Ok(Self { folder, master, agents: Vec::new() })
+    }
+
+    /// Its tasks run as our own user, whichever they name, and do not outlive it.
+    pub fn add_agent(&mut self, address: SocketAddr, declared: Vec<Resource>) -> Result<AgentApi, DaemonError> {
+        let name = format!("agent{}", self.agents.len());
+        let work_dir = prepare_work_dir(&self.folder.path().join(&name))?;
+        let site = AgentSite {
+            runtime_dir: work_dir.join("run"),
+            isolation: ["posix/cpu", "posix/mem"].map(str::to_owned).into(),
+            is_durable: false,
+            master: Rc::new(InProcess(self.master.clone())),
+        };
+        let config = agent::Config {
+            address,
+            resources: detect_resources(declared, &Role::DEFAULT, &work_dir)?,
+            work_dir,
+            switch_user: false,
+            environment: std::env::var("PATH").into_iter().map(|path| ("PATH".to_owned(), path)).collect(),
+            recovery_timeout: Duration::ZERO,
+            ..agent::Config::default()
+        };
+        let (api, _) = start_agent(&node(&name)?, config, site)?;
+        self.agents.push(api.clone());
+        Ok(api)
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Kills whatever still runs, and removes the folder.
+    pub async fn stop(self) -> Result<(), DaemonError> {
+        let stopped = join_all(self.agents.iter().map(|api| api.actors.agent.ask(agent::Shutdown)));
+        if time::within(SHUTDOWN_TIMEOUT, stopped).await.is_err() {
+            tracing::error!("some tasks have not ended after {SHUTDOWN_TIMEOUT:?}");
+        }
+        let action = format!("remove {}", self.folder().display());
+        make_removable(self.folder());
+        self.folder.close().map_err(cannot(action))
+    }
+}
+
+/// Tasks leave read-only folders behind, which only root could empty as they are.
+fn make_removable(folder: &Path) {
+    let _ = fs::set_permissions(folder, Permissions::from_mode(0o700));
+    let folders = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    folders.for_each(|entry| make_removable(&entry.path()));
+}
+
+struct InProcess(MasterApi);
+
+impl Dialer<ToMaster, ToAgent> for InProcess {
+    fn dial(&self) -> LocalBoxFuture<'static, io::Result<Link<ToMaster, ToAgent>>> {
+        let (near, far) = link::pair();
+        ready(self.0.connect_agent(&Caller::default(), far).map(|()| near).map_err(io::Error::other)).boxed_local()
+    }
+}

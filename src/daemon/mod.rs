@@ -1,0 +1,142 @@
+//! From settings to running actors on a real host.
+
+mod endpoint;
+pub mod guest;
+mod host;
+pub mod logging;
+mod sandboxes;
+mod store;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use agent::{Agent, AgentError, Halted};
+use containerizer::host::NoFetcher;
+use containerizer::supervisor::{Folders, PosixLauncher};
+use master::Master;
+use process::Node;
+use process::link::Dialer;
+use process::store::{MemoryStore, Records, Store};
+use process::time::Clock;
+use protocol::link::{ToAgent, ToMaster};
+use rand::TryRng;
+use registrar::{Registry, RegistryError};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub use self::endpoint::{Endpoint, Listening};
+pub use self::host::detect_resources;
+use self::store::{RedbStore, StoreError};
+use crate::api::{AgentApi, MasterApi};
+
+#[derive(Debug, thiserror::Error)]
+pub enum DaemonError {
+    #[error("cannot {action}: {cause}")]
+    Io { action: String, cause: io::Error },
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Registry(#[from] RegistryError),
+    #[error(transparent)]
+    Agent(#[from] AgentError),
+    #[error("the isolator {0:?} is not supported, and running without it would weaken isolation")]
+    Isolator(String),
+    #[error("{0} was written by Apache Mesos; give mesolith a work dir of its own")]
+    ForeignWorkDir(PathBuf),
+}
+
+/// For `map_err`: says what could not be done.
+pub fn cannot<E: Into<io::Error>>(action: impl Into<String>) -> impl FnOnce(E) -> DaemonError {
+    move |cause| DaemonError::Io { action: action.into(), cause: cause.into() }
+}
+
+/// Runs `main` on this thread, with the real clock. A panic in any actor ends the process, which would otherwise go on
+/// without that actor; what is durable then brings it back.
+pub fn run<T, E: From<DaemonError>>(main: impl Future<Output = Result<T, E>>) -> Result<T, E> {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    host::raise_descriptor_limit();
+    process::runtime::run_real(main).map_err(cannot("start the runtime"))?
+}
+
+pub fn node(name: &str) -> Result<Node, DaemonError> {
+    let mut seed = [0; 32];
+    rand::rngs::SysRng.try_fill_bytes(&mut seed).map_err(io::Error::other).map_err(cannot("get random numbers"))?;
+    Ok(Node::new(name, Clock::System, seed))
+}
+
+/// Resolves at SIGTERM or SIGINT, which from this call on no longer end the process.
+pub fn stop_requested() -> Result<impl Future<Output = ()>, DaemonError> {
+    let listen = |kind| signal(kind).map_err(cannot("listen for signals"));
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            biased;
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Makes the work dir, and returns its absolute path.
+pub fn prepare_work_dir(path: &Path) -> Result<PathBuf, DaemonError> {
+    let path = std::fs::create_dir_all(path)
+        .and_then(|()| path.canonicalize())
+        .map_err(cannot(format!("use the work dir {}", path.display())))?;
+    let is_foreign = ["replicated_log", "meta/slaves"].iter().any(|mark| path.join(mark).exists());
+    if is_foreign { Err(DaemonError::ForeignWorkDir(path)) } else { Ok(path) }
+}
+
+/// A store in a file, or with no file one that lasts as long as the process.
+fn open_store(file: Option<PathBuf>, format: u32) -> Result<(Rc<dyn Store>, Records), DaemonError> {
+    let Some(file) = file else { return Ok((Rc::new(MemoryStore::default()), Records::new())) };
+    let (store, records) = RedbStore::open(file, format)?;
+    Ok((Rc::new(store), records))
+}
+
+/// With no work dir, the registry is not kept.
+pub fn start_master(node: &Node, config: master::Config, work_dir: Option<&Path>) -> Result<MasterApi, DaemonError> {
+    let (store, records) = open_store(work_dir.map(|dir| dir.join("meta/registry.redb")), registrar::FORMAT)?;
+    Ok(MasterApi::new(Master::spawn(node, config, store, Registry::read(&records)?)))
+}
+
+/// How an agent sits on its host.
+pub struct AgentSite {
+    pub runtime_dir: PathBuf,
+    pub isolation: Vec<String>,
+    /// Whether checkpoints are kept. They are of no use to an agent that will never be restarted.
+    pub is_durable: bool,
+    pub master: Rc<dyn Dialer<ToMaster, ToAgent>>,
+}
+
+pub fn start_agent(node: &Node, config: agent::Config, site: AgentSite) -> Result<(AgentApi, Halted), DaemonError> {
+    let create = |name: String| {
+        isolator::create(&name).ok_or_else(|| DaemonError::Isolator(name.clone())).map(|isolation| (name, isolation))
+    };
+    let isolators = site.isolation.into_iter().map(create).collect::<Result<_, _>>()?;
+    let work_dir = config.work_dir.clone();
+    // The store is locked before anything else is touched, so that two agents cannot share a work dir.
+    let (store, checkpoints) = open_store(site.is_durable.then(|| work_dir.join("meta/agent.redb")), agent::FORMAT)?;
+    // Agents may be given one runtime dir between them, and must not take each other's containers for orphans.
+    let own_name = work_dir.to_string_lossy().replace('%', "%25").replace('/', "%2F");
+    let runtime = if site.runtime_dir.starts_with(&work_dir) {
+        site.runtime_dir.join("containers")
+    } else {
+        site.runtime_dir.join(own_name)
+    };
+    // This path still works after an upgrade has replaced the file.
+    let launcher = PosixLauncher::new("/proc/self/exe".into(), Folders { runtime, exits: work_dir.join("meta/exits") });
+    let containerizer = containerizer::Parts {
+        launcher: Rc::new(launcher.map_err(cannot("make the folders for containers"))?),
+        fetcher: Rc::new(NoFetcher),
+        isolators,
+        root_filesystems: Box::new(provisioner::HostRoot),
+    };
+    let parts =
+        agent::Parts { master: site.master, sandboxes: Rc::new(sandboxes::OnDisk), containerizer, store, checkpoints };
+    let (actors, halted) = Agent::spawn(node, config, parts)?;
+    Ok((AgentApi::new(actors, work_dir), halted))
+}

@@ -1,0 +1,130 @@
+//! A store in one redb file.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use process::store::{self, Batch, Records, Store};
+use redb::{Database, ReadableTable, TableDefinition};
+
+const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
+const META: TableDefinition<&str, u32> = TableDefinition::new("meta");
+/// Records are read only once, at the start.
+const CACHE_BYTES: usize = 256 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{0} is in use by another daemon; two cannot share a work dir")]
+    InUse(PathBuf),
+    #[error("{path} has format {found}, but this release reads only format {known}")]
+    Format { path: PathBuf, found: u32, known: u32 },
+    #[error("cannot use {path}: {cause}")]
+    Failed { path: PathBuf, cause: Box<redb::Error> },
+}
+
+impl StoreError {
+    fn at(path: &Path, cause: redb::Error) -> Self {
+        match cause {
+            redb::Error::DatabaseAlreadyOpen => Self::InUse(path.to_owned()),
+            cause => Self::Failed { path: path.to_owned(), cause: Box::new(cause) },
+        }
+    }
+}
+
+pub struct RedbStore(Arc<Shared>);
+
+struct Shared {
+    path: PathBuf,
+    /// `None` after a failed commit, which redb can only get over by being opened again.
+    database: Mutex<Option<Database>>,
+}
+
+impl RedbStore {
+    /// Opens or creates the file and locks it. Returns all that it holds.
+    pub fn open(path: PathBuf, known: u32) -> Result<(Self, Records), StoreError> {
+        let load = || {
+            let database = open_file(&path)?;
+            let (found, records) = read_all(&database, known)?;
+            Ok((database, found, records))
+        };
+        let (database, found, records) = load().map_err(|cause| StoreError::at(&path, cause))?;
+        if found != known {
+            return Err(StoreError::Format { path, found, known });
+        }
+        Ok((Self(Arc::new(Shared { path, database: Mutex::new(Some(database)) })), records))
+    }
+}
+
+impl Store for RedbStore {
+    fn commit(&self, batch: Arc<Batch>) -> LocalBoxFuture<'static, Result<(), store::StoreError>> {
+        let shared = self.0.clone();
+        process::blocking(move || shared.write(&batch).map_err(|cause| StoreError::at(&shared.path, cause).into()))
+            .boxed_local()
+    }
+}
+
+impl Shared {
+    fn write(&self, batch: &Batch) -> Result<(), redb::Error> {
+        let mut slot = self.database.lock().unwrap_or_else(PoisonError::into_inner);
+        let database = slot.take().map_or_else(|| open_file(&self.path), Ok)?;
+        let transaction = database.begin_write()?;
+        let mut table = transaction.open_table(RECORDS)?;
+        for (key, value) in batch {
+            match value {
+                Some(value) => table.insert(key.as_str(), value.as_slice())?,
+                None => table.remove(key.as_str())?,
+            };
+        }
+        drop(table);
+        transaction.commit()?;
+        *slot = Some(database);
+        Ok(())
+    }
+}
+
+fn open_file(path: &Path) -> Result<Database, redb::Error> {
+    path.parent().into_iter().try_for_each(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))?;
+    Ok(Database::builder().set_cache_size(CACHE_BYTES).create(path)?)
+}
+
+/// A new file is stamped with the format that we know. Any other is left as it is.
+fn read_all(database: &Database, known: u32) -> Result<(u32, Records), redb::Error> {
+    let transaction = database.begin_write()?;
+    let found = transaction.open_table(META)?.get("format")?.map(|format| format.value());
+    let mut records = Records::new();
+    match found {
+        None => {
+            transaction.open_table(META)?.insert("format", known)?;
+            transaction.commit()?;
+        }
+        Some(found) if found == known => {
+            for entry in transaction.open_table(RECORDS)?.iter()? {
+                let (key, value) = entry?;
+                records.insert(key.value().to_owned(), value.value().to_vec());
+            }
+        }
+        Some(_) => {}
+    }
+    Ok((found.unwrap_or(known), records))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_are_kept_for_one_daemon_and_one_format() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = |format| RedbStore::open(folder.path().join("meta/test.redb"), format);
+        let (store, _) = open(1).unwrap();
+        store.0.write(&[("a".to_owned(), Some(vec![1])), ("b".to_owned(), Some(vec![2]))].into()).unwrap();
+        store.0.write(&[("a".to_owned(), None)].into()).unwrap();
+        assert!(matches!(open(1), Err(StoreError::InUse(_))));
+        drop(store);
+        assert!(matches!(open(2), Err(StoreError::Format { found: 1, known: 2, .. })));
+        assert_eq!(open(1).unwrap().1, [("b".to_owned(), vec![2])].into());
+    }
+}

@@ -1,0 +1,163 @@
+//! One request: its method, encodings and body, and the ways to answer it.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use actix_web::http::header::{self, Accept, Header, Quality};
+use actix_web::http::{Method, StatusCode};
+use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, mime, web};
+use bytes::Bytes;
+use futures::{Stream, StreamExt};
+use process::time;
+use protocol::authorization::Caller;
+use protocol::wire::{Encoding, Shaped, WireError, recordio};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::routes::Outcome;
+use crate::api::{Answer, ApiError};
+
+/// The largest request body, in bytes.
+const MAX_BODY: usize = 64 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+/// A body larger than this is parsed off the actors' thread.
+const LARGE_BODY: usize = 256 << 10;
+const ENCODINGS: [Encoding; 2] = [Encoding::Json, Encoding::Protobuf];
+
+#[derive(Debug, thiserror::Error)]
+pub enum HttpError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("the call could not be read: {0}")]
+    Unreadable(#[from] WireError),
+    #[error("the method must be POST")]
+    NotPost,
+    #[error("'Content-Type' must be application/json or application/x-protobuf")]
+    ContentType,
+    #[error("'Accept' must allow application/json or application/x-protobuf")]
+    NotAcceptable,
+    #[error("the body is larger than 64 MiB")]
+    TooLarge,
+    #[error("the body did not arrive: {0}")]
+    Slow(#[from] time::TimedOut),
+}
+
+impl HttpError {
+    pub fn into_response(self) -> HttpResponse {
+        let mut response = HttpResponse::build(match &self {
+            Self::Api(error) => StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
+            Self::Unreadable(_) => StatusCode::BAD_REQUEST,
+            Self::NotPost => StatusCode::METHOD_NOT_ALLOWED,
+            Self::ContentType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::NotAcceptable => StatusCode::NOT_ACCEPTABLE,
+            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Slow(_) => StatusCode::REQUEST_TIMEOUT,
+        });
+        if matches!(self, Self::NotPost) {
+            response.insert_header((header::ALLOW, "POST"));
+        }
+        response
+            .content_type(mime::TEXT_PLAIN_UTF_8)
+            .insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
+            .body(self.to_string())
+    }
+}
+
+pub struct Exchange {
+    request: HttpRequest,
+    payload: Option<web::Payload>,
+    pub caller: Caller,
+}
+
+impl Exchange {
+    pub fn new(request: HttpRequest, payload: web::Payload) -> Self {
+        Self { request, payload: Some(payload), caller: Caller::default() }
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.request.headers().get(name).map(|value| value.to_str().unwrap_or_default())
+    }
+
+    pub fn query<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
+        web::Query::from_query(self.request.query_string()).map(web::Query::into_inner).map_err(ApiError::invalid)
+    }
+
+    /// Reads the call that was posted.
+    pub async fn call<M: Shaped + 'static>(&mut self) -> Result<M, HttpError> {
+        // Before any refusal, or a client that is still sending would see a reset instead of our answer.
+        let body = self.body().await?;
+        if self.request.method() != Method::POST {
+            return Err(HttpError::NotPost);
+        }
+        let content_type = self.header("Content-Type").ok_or(ApiError::Missing("Content-Type"))?;
+        let essence = content_type.split(';').next().unwrap_or_default().trim();
+        let encoding = ENCODINGS
+            .into_iter()
+            .find(|each| essence.eq_ignore_ascii_case(each.media_type()))
+            .ok_or(HttpError::ContentType)?;
+        Ok(if body.len() > LARGE_BODY {
+            process::blocking(move || encoding.decode(&body)).await
+        } else {
+            encoding.decode(&body)
+        }?)
+    }
+
+    async fn body(&mut self) -> Result<Bytes, HttpError> {
+        if self
+            .header("Content-Length")
+            .and_then(|length| length.parse::<usize>().ok())
+            .is_some_and(|length| length > MAX_BODY)
+        {
+            return Err(HttpError::TooLarge);
+        }
+        let Some(payload) = self.payload.take() else { return Ok(Bytes::new()) };
+        let body =
+            time::within(BODY_TIMEOUT, payload.to_bytes_limited(MAX_BODY)).await?.map_err(|_| HttpError::TooLarge)?;
+        Ok(body.map_err(|error| ApiError::invalid(error.to_string()))?)
+    }
+
+    /// The encoding to answer in. JSON wins a tie.
+    pub fn accepted(&self) -> Result<Encoding, HttpError> {
+        let ranges = Accept::parse(&self.request).map_err(|_| HttpError::NotAcceptable)?.0;
+        let allows = |encoding: &Encoding| {
+            let most_specific = [encoding.media_type(), "application/*", "*/*"]
+                .into_iter()
+                .find_map(|wanted| ranges.iter().find(|range| range.item.essence_str() == wanted));
+            most_specific.map_or(self.header("Accept").is_none_or(str::is_empty), |range| range.quality > Quality::ZERO)
+        };
+        ENCODINGS.into_iter().find(allows).ok_or(HttpError::NotAcceptable)
+    }
+}
+
+/// Finishes an answer and turns it into bytes, both off the actors' thread if there is work to it.
+async fn render<T: Send + 'static>(
+    answer: Answer<T>,
+    write: impl FnOnce(T) -> Vec<u8> + Send + 'static,
+) -> Result<Vec<u8>, ApiError> {
+    match answer {
+        Answer::Ready(value) => Ok(write(value)),
+        Answer::Work(work) => process::blocking(move || work().map(write)).await,
+    }
+}
+
+pub async fn reply<M: Shaped + 'static>(encoding: Encoding, answer: Answer<M>) -> Outcome {
+    Ok(HttpResponse::Ok()
+        .content_type(encoding.media_type())
+        .body(render(answer, move |reply| encoding.encode(&reply)).await?))
+}
+
+pub async fn json<T: Serialize + Send + 'static>(answer: Answer<T>) -> Outcome {
+    let write = |value| serde_json::to_vec(&value).expect("our views have only strings for keys");
+    Ok(HttpResponse::Ok().content_type(mime::APPLICATION_JSON).body(render(answer, write).await?))
+}
+
+/// A RecordIO stream, with each record in a chunk of its own.
+pub fn records<M: Shaped>(
+    mut response: HttpResponseBuilder,
+    encoding: Encoding,
+    events: impl Stream<Item = M> + 'static,
+) -> HttpResponse {
+    response
+        .content_type(encoding.media_type())
+        .streaming(events.map(move |event| Ok::<_, Infallible>(recordio::frame(&encoding.encode(&event)))))
+}

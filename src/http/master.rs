@@ -1,0 +1,49 @@
+//! The master's routes.
+
+use actix_web::HttpResponse;
+use protocol::v1::scheduler;
+
+use super::exchange::{self, Exchange};
+use super::routes::{Handler, Outcome, Router, routes};
+use super::system;
+use crate::api::{ApiError, MasterApi, Receipt, Subscription};
+use crate::client::STREAM_ID_HEADER;
+
+pub fn router(api: MasterApi) -> Router<MasterApi> {
+    let routes: &[(_, Handler<_>)] = routes! {
+        "/api/v1" => operator,
+        "/api/v1/scheduler" => scheduler,
+        "/health" => system::health,
+        "/metrics/snapshot" => metrics,
+        "/version" => system::version,
+    };
+    Router { api, process: "/master", routes }
+}
+
+async fn operator(api: &MasterApi, mut exchange: Exchange) -> Outcome {
+    let (call, encoding) = (exchange.call().await?, exchange.accepted()?);
+    exchange::reply(encoding, api.operate(&exchange.caller, call).await?).await
+}
+
+async fn scheduler(api: &MasterApi, mut exchange: Exchange) -> Outcome {
+    let call: scheduler::Call = exchange.call().await?;
+    let stream_id = exchange.header(STREAM_ID_HEADER).map(str::to_owned);
+    if call.r#type() != scheduler::call::Type::Subscribe {
+        return Ok(match api.schedule(&exchange.caller, stream_id, call).await? {
+            Receipt::Accepted => HttpResponse::Accepted().finish(),
+            Receipt::Done => HttpResponse::Ok().finish(),
+        });
+    }
+    let encoding = exchange.accepted()?;
+    if stream_id.is_some() {
+        return Err(ApiError::invalid("SUBSCRIBE must not have a 'Mesos-Stream-Id' header").into());
+    }
+    let Subscription { stream_id, link } = api.subscribe(&exchange.caller, call).await?;
+    let mut response = HttpResponse::Ok();
+    response.insert_header((STREAM_ID_HEADER, stream_id));
+    Ok(exchange::records(response, encoding, link.into_stream()))
+}
+
+async fn metrics(api: &MasterApi, exchange: Exchange) -> Outcome {
+    system::metrics(api.metrics(&exchange.caller).await?).await
+}

@@ -1,0 +1,11 @@
+//! The APIs over HTTP.
+
+mod agent;
+mod exchange;
+pub mod link;
+mod master;
+mod routes;
+mod server;
+mod system;
+
+pub use server::{serve_agent, serve_master};
