@@ -1,12 +1,14 @@
 //! mesolith is a cluster manager that speaks the APIs of Apache Mesos.
 //!
-//! As a library it offers [`client`], with which to write a framework in Rust.
+//! As a library it offers [`client`], with which to write a framework in Rust, and [`sim`], in which to test one.
 
 mod api;
 mod cli;
 pub mod client;
 mod daemon;
 mod http;
+pub mod sim;
+mod text;
 
 /// The `mesolith` command. It is public only so that the binary can call it.
 #[doc(hidden)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use master::snapshot::{GetInfo, GetSnapshot};
-use master::{AgentConnected, CallError, GetMetrics, SchedulerCall, StreamId, Subscribe};
+use master::{AgentConnected, CallError, GetMetrics, SchedulerCall, StreamId, Subscribe, Teardown};
 use process::link::{Link, Silence};
 use protocol::authorization::{Action, Authorizer, Caller, PermitAll};
 use protocol::link::{ToAgent, ToMaster};
@@ -87,10 +87,11 @@ impl MasterApi {
         Ok(self.actors.master.ask(GetMetrics).await?)
     }
 
-    pub async fn operate(&self, caller: &Caller, call: Call) -> Result<Answer<Response>, ApiError> {
+    /// A call that changes something has no response.
+    pub async fn operate(&self, caller: &Caller, call: Call) -> Result<Answer<Option<Response>>, ApiError> {
         self.authorize(caller, Action::ViewCluster)?;
-        let mut reply = Response::default();
-        match call.r#type() {
+        let (kind, mut reply) = (call.r#type(), Response::default());
+        match kind {
             Type::Unknown => return Err(ApiError::Missing("type")),
             Type::GetHealth => reply.get_health = Some(response::GetHealth { healthy: true }),
             Type::GetVersion => reply.get_version = Some(response::GetVersion { version_info: version_info() }),
@@ -104,9 +105,15 @@ impl MasterApi {
                 reply.get_master =
                     Some(response::GetMaster { master_info: Some(info), start_time: started, elected_time: started });
             }
-            kind @ (Type::GetAgents | Type::GetFrameworks | Type::GetTasks | Type::GetExecutors | Type::GetState) => {
+            Type::GetAgents | Type::GetFrameworks | Type::GetTasks | Type::GetExecutors | Type::GetState => {
                 let snapshot = self.actors.master.ask(GetSnapshot).await?;
-                return Ok(Answer::work(move || Ok(answering(kind, views::respond(kind, &snapshot)))));
+                return Ok(Answer::work(move || Ok(Some(answering(kind, views::respond(kind, &snapshot))))));
+            }
+            Type::Teardown => {
+                let id = required(call.teardown, "teardown")?.framework_id;
+                self.authorize(caller, Action::TeardownFramework(&id))?;
+                self.actors.master.ask(Teardown(id)).await??;
+                return Ok(Answer::Ready(None));
             }
             // The master has no files of its own to show.
             Type::ListFiles => {
@@ -117,7 +124,7 @@ impl MasterApi {
             }
             other => return Err(ApiError::Unsupported(other.as_str_name())),
         }
-        Ok(Answer::Ready(answering(call.r#type(), reply)))
+        Ok(Answer::Ready(Some(answering(kind, reply))))
     }
 }
 

@@ -60,6 +60,17 @@ impl<T> Answer<T> {
         Self::Work(Box::new(work))
     }
 
+    pub fn map<U>(self, change: fn(T) -> U) -> Answer<U>
+    where
+        T: 'static,
+        U: 'static,
+    {
+        match self {
+            Self::Ready(value) => Answer::Ready(change(value)),
+            Self::Work(work) => Answer::work(move || work().map(change)),
+        }
+    }
+
     pub fn finish(self) -> Result<T, ApiError> {
         match self {
             Self::Ready(value) => Ok(value),

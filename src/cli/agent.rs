@@ -10,10 +10,11 @@ use agent::Reconfiguration;
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, ValueEnum};
 use protocol::resources::{self, Resource};
+use protocol::wire::parse_json;
 use protocol::{Role, attributes, duration, v1};
 
 use super::Failure;
-use super::flags::{LogFlags, NetworkFlags, parse_json};
+use super::flags::{LogFlags, NetworkFlags};
 use crate::client::{http_client, parse_address};
 use crate::daemon::{self, AgentSite, Listening};
 use crate::http::{self, link::MasterDialer};
@@ -111,7 +112,7 @@ pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
     args.log.start("agent")?;
     daemon::run(async {
         let stop = daemon::stop_requested()?;
-        let Listening { listener, address, hostname } = args.network.endpoint(args.port).listen()?;
+        let Listening { listener, address, hostname } = args.network.endpoint(args.port).listen().await?;
         let site = AgentSite {
             runtime_dir,
             isolation,

@@ -40,11 +40,11 @@ pub fn main(args: Args) -> Result<ExitCode, Failure> {
     daemon::run(async {
         let stop = daemon::stop_requested()?;
         let listen = |port| Endpoint::at((Ipv4Addr::LOCALHOST, port).into()).listen();
-        let Listening { listener, address: master, .. } = listen(args.port)?;
+        let Listening { listener, address: master, .. } = listen(args.port).await?;
         let mut cluster = Guest::start(master)?;
         process::detach(http::serve_master(listener, cluster.master.clone()));
         for _ in 0..args.agents {
-            let Listening { listener, address, .. } = listen(0)?;
+            let Listening { listener, address, .. } = listen(0).await?;
             process::detach(http::serve_agent(listener, cluster.add_agent(address, declared.clone())?));
         }
         println!("The master is at {master}, and sandboxes are in {}. Try:", cluster.folder().display());

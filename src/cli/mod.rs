@@ -5,10 +5,13 @@ mod flags;
 mod local;
 mod master;
 mod run;
+mod sim;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::text::one_line;
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -18,6 +21,7 @@ type Failure = Box<dyn std::error::Error>;
 #[command(after_help = "Examples:
   mesolith run -- echo hello
   mesolith local --agents 3
+  mesolith sim --report report.html
   mesolith master --work_dir=/var/lib/mesolith/master
   mesolith agent --master=10.0.0.1:5050 --work_dir=/var/lib/mesolith/agent")]
 struct Cli {
@@ -29,6 +33,7 @@ struct Cli {
 enum Command {
     Run(run::Args),
     Local(local::Args),
+    Sim(sim::Args),
     Master(Box<master::Args>),
     Agent(Box<agent::Args>),
 }
@@ -55,17 +60,8 @@ fn execute() -> Result<ExitCode, Failure> {
     match cli.command {
         Command::Run(args) => run::main(args),
         Command::Local(args) => local::main(args),
+        Command::Sim(args) => sim::main(&args),
         Command::Master(args) => master::main(*args, &line.warnings),
         Command::Agent(args) => agent::main(*args, &line.warnings),
     }
-}
-
-/// clap's complaint and tips, without the usage that it puts after them.
-fn one_line(error: &clap::Error) -> String {
-    let text = error.to_string();
-    let paragraphs = text
-        .trim_start_matches("error: ")
-        .split("\n\n")
-        .take_while(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
-    paragraphs.map(|part| part.split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>().join("; ")
 }

@@ -32,6 +32,10 @@ impl Budget {
         self.take_quantities(&needs)
     }
 
+    pub(crate) fn quantities(&self) -> Quantities {
+        self.left.quantities()
+    }
+
     pub(crate) fn take_quantities(&mut self, needs: &Quantities) -> Option<Vec<v1::Resource>> {
         if !self.left.quantities().contains(needs) {
             return None;

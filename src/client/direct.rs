@@ -33,7 +33,7 @@ impl Transport for Direct {
     }
 
     fn operate(&self, call: v1::master::Call) -> Reply<'_, v1::master::Response> {
-        async move { Ok(self.master.operate(&Caller::default(), call).await?.finish()?) }.boxed()
+        async move { Ok(self.master.operate(&Caller::default(), call).await?.finish()?.unwrap_or_default()) }.boxed()
     }
 
     fn operate_agent<'a>(&'a self, address: &'a str, call: v1::agent::Call) -> Reply<'a, v1::agent::Response> {

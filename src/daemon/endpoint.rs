@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket};
 
@@ -31,8 +32,8 @@ impl Endpoint {
         Self { bind, advertise_ip: None, advertise_port: None, hostname: None, hostname_lookup: true }
     }
 
-    pub fn listen(self) -> Result<Listening, DaemonError> {
-        let (listener, bound) = bind(self.bind).map_err(cannot(format!("listen on {}", self.bind)))?;
+    pub async fn listen(self) -> Result<Listening, DaemonError> {
+        let (listener, bound) = bind_patiently(self.bind).await.map_err(cannot(format!("listen on {}", self.bind)))?;
         let ip = match self.advertise_ip.or(Some(bound.ip()).filter(|ip| !ip.is_unspecified())) {
             Some(ip) => ip,
             None => own_address().map_err(cannot("find this host's address; give --ip or --advertise_ip"))?,
@@ -41,6 +42,19 @@ impl Endpoint {
         let hostname = self.hostname.or_else(looked_up).unwrap_or_else(|| ip.to_string());
         Ok(Listening { listener, address: SocketAddr::new(ip, self.advertise_port.unwrap_or(bound.port())), hostname })
     }
+}
+
+/// Whoever had the port, such as the daemon that we replace, may be a moment from letting it go.
+async fn bind_patiently(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+    for _ in 0..10 {
+        match bind(address) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                process::time::sleep(Duration::from_millis(50)).await
+            }
+            outcome => return outcome,
+        }
+    }
+    bind(address)
 }
 
 fn bind(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {

@@ -4,6 +4,7 @@ mod endpoint;
 pub mod guest;
 mod host;
 pub mod logging;
+mod master_flags;
 mod sandboxes;
 mod store;
 
@@ -26,6 +27,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::endpoint::{Endpoint, Listening};
 pub use self::host::detect_resources;
+pub use self::master_flags::MasterFlags;
 use self::store::{RedbStore, StoreError};
 use crate::api::{AgentApi, MasterApi};
 

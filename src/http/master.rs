@@ -6,7 +6,7 @@ use protocol::v1::scheduler;
 use super::exchange::{self, Exchange};
 use super::routes::{Handler, Outcome, Router, routes};
 use super::system;
-use crate::api::{ApiError, MasterApi, Receipt, Subscription};
+use crate::api::{Answer, ApiError, MasterApi, Receipt, Subscription};
 use crate::client::STREAM_ID_HEADER;
 
 pub fn router(api: MasterApi) -> Router<MasterApi> {
@@ -22,7 +22,11 @@ pub fn router(api: MasterApi) -> Router<MasterApi> {
 
 async fn operator(api: &MasterApi, mut exchange: Exchange) -> Outcome {
     let (call, encoding) = (exchange.call().await?, exchange.accepted()?);
-    exchange::reply(encoding, api.operate(&exchange.caller, call).await?).await
+    match api.operate(&exchange.caller, call).await? {
+        // With no Content-Type, or some clients would try to read the empty body.
+        Answer::Ready(None) => Ok(HttpResponse::Ok().finish()),
+        answer => exchange::reply(encoding, answer.map(Option::unwrap_or_default)).await,
+    }
 }
 
 async fn scheduler(api: &MasterApi, mut exchange: Exchange) -> Outcome {

@@ -101,9 +101,9 @@ impl Books {
         offers
     }
 
-    /// An offer that could be made although nothing is on the agenda. It searches everything, with no shortcut.
+    /// An offer that could be made now. After a round there should be none. It searches everything, with no shortcut.
     pub fn overlooked(&self) -> Option<Offer> {
-        let mut idle = self.agents.iter().filter(|(_, agent)| agent.active && !agent.resting && !self.agenda.is_due());
+        let mut idle = self.agents.iter().filter(|(_, agent)| agent.active && !agent.resting);
         idle.find_map(|(agent, _)| {
             let decide = |leaf| self.decide(leaf, agent, &mut Bites::default()).ok();
             self.tree.find(Queue::All, &mut |leaf| decide(leaf).map(|grant| self.offer(leaf, agent, grant.resources)))

@@ -27,8 +27,9 @@ use registrar::{Registrar, Registry};
 
 pub use agents::AgentConnected;
 pub use config::Config;
-pub use frameworks::{CallError, SchedulerCall, StreamId, Subscribe};
+pub use frameworks::{CallError, SchedulerCall, StreamId, Subscribe, Teardown};
 pub use metrics::GetMetrics;
+pub use tasks::holder_of;
 
 pub struct Master {
     cx: Context<Self>,

@@ -15,6 +15,7 @@ pub enum Action<'a> {
     RegisterFramework(&'a v1::FrameworkInfo),
     ActAsFramework(&'a FrameworkId),
     ActAsExecutor(&'a FrameworkId),
+    TeardownFramework(&'a FrameworkId),
     RegisterAgent,
     ViewCluster,
     AccessSandbox(&'a str),

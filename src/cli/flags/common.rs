@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, ValueEnum};
-use protocol::wire::{Encoding, Shaped, WireError};
 use tracing::Level;
 
 use crate::daemon::logging::Logging;
@@ -72,8 +71,4 @@ impl LogFlags {
         let file = self.log_dir.map(|folder| folder.join(format!("mesolith-{daemon}.log")));
         Logging { level, to_stderr: !self.quiet, file }.start()
     }
-}
-
-pub fn parse_json<M: Shaped>(text: &str) -> Result<M, WireError> {
-    Encoding::Json.decode(text.as_bytes())
 }

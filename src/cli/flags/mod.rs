@@ -9,8 +9,8 @@ mod foreign;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use clap::{ArgAction, Command};
-pub use common::{LogFlags, NetworkFlags, parse_json};
+use clap::Command;
+pub use common::{LogFlags, NetworkFlags};
 
 use self::foreign::Treatment;
 
@@ -73,7 +73,7 @@ impl Daemon<'_> {
     fn argument(&self, name: &str) -> Option<&clap::Arg> {
         self.0
             .get_arguments()
-            .find(|argument| argument.get_long() == Some(name) && matches!(argument.get_action(), ArgAction::Set))
+            .find(|argument| argument.get_long() == Some(name) && argument.get_action().takes_values())
     }
 
     fn knows(&self, name: &str) -> bool {
@@ -117,12 +117,9 @@ impl Daemon<'_> {
 
 fn contents(flag: &str, value: String) -> Result<String, FlagError> {
     let Some(path) = value.strip_prefix("file://") else { return Ok(value) };
-    let text = std::fs::read_to_string(path).map_err(|cause| FlagError::File {
-        flag: flag.to_owned(),
-        path: path.to_owned(),
-        cause,
-    })?;
-    Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
+    let bytes =
+        std::fs::read(path).map_err(|cause| FlagError::File { flag: flag.to_owned(), path: path.to_owned(), cause })?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.trim().to_owned())
 }
 
 #[cfg(test)]
@@ -142,8 +139,9 @@ mod tests {
     #[test]
     fn every_spelling_comes_to_the_same() {
         let (words, _) =
-            check("master --no-hostname_lookup --quiet --work-dir /w --slave_ping_timeout=1secs", &[]).unwrap();
-        assert_eq!(words, "--agent_ping_timeout=1secs --hostname_lookup=false --quiet=true --work_dir=/w");
+            check("master --no-hostname_lookup --quiet --work-dir /w --slave_ping_timeout=1secs --roles=a,b", &[])
+                .unwrap();
+        assert_eq!(words, "--agent_ping_timeout=1secs --hostname_lookup=false --quiet=true --roles=a,b --work_dir=/w");
     }
 
     #[test]

@@ -16,7 +16,7 @@ use protocol::v1::scheduler::event::{self, Type};
 use protocol::{Framework, OfferId, Task, TaskId};
 
 pub use calls::{CallError, SchedulerCall};
-pub use subscription::{StreamId, Subscribe};
+pub use subscription::{StreamId, Subscribe, Teardown};
 
 use crate::tasks::LiveTask;
 

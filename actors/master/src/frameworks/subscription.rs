@@ -11,7 +11,7 @@ use protocol::v1::task_status::Reason;
 use protocol::{FrameworkId, tags};
 
 use super::terms::{self, Terms, TermsError};
-use super::{FrameworkState, Presence, Stream, error_event, event_of};
+use super::{CallError, FrameworkState, Presence, Stream, error_event, event_of};
 use crate::snapshot::FrameworkView;
 use crate::{Master, push_bounded, take_next};
 
@@ -20,11 +20,14 @@ pub type StreamId = String;
 
 /// Opens a stream of events. A subscription that is refused gets one ERROR event, and then the stream ends.
 pub struct Subscribe(pub call::Subscribe);
+/// An operator ends a framework.
+pub struct Teardown(pub FrameworkId);
 struct StreamClosed(FrameworkId, StreamId);
 struct Heartbeat(FrameworkId);
 struct FailoverTimedOut(FrameworkId);
 
 message!(Subscribe => (StreamId, Link<Silence, Event>), about |it| tags!(it.0.framework_info.id));
+message!(Teardown => Result<(), CallError>, about |it| tags!(it.0));
 message!(StreamClosed, about | it | tags!(it.0));
 message!(Heartbeat, about | it | tags!(it.0));
 message!(FailoverTimedOut, about | it | tags!(it.0));
@@ -40,6 +43,15 @@ impl Handle<Subscribe> for Master {
             }
         }
         (stream_id, far)
+    }
+}
+
+impl Handle<Teardown> for Master {
+    fn handle(&mut self, Teardown(id): Teardown) -> Result<(), CallError> {
+        let state = self.frameworks.get(&id).ok_or_else(|| CallError::UnknownFramework(id.clone()))?;
+        state.send(error_event(TermsError::Removed.to_string()));
+        self.remove_framework(&id, "an operator tore it down");
+        Ok(())
     }
 }
 

@@ -55,6 +55,10 @@ impl Encoding {
     }
 }
 
+pub fn parse_json<M: Shaped>(text: &str) -> Result<M, WireError> {
+    Encoding::Json.decode(text.as_bytes())
+}
+
 pub fn to_json_value<M: Shaped>(message: &M) -> serde_json::Value {
     serde_json::from_slice(&Encoding::Json.encode(message)).unwrap_or_default()
 }

@@ -1,0 +1,191 @@
+//! `mesolith sim`.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::{Mutex, PoisonError, mpsc};
+
+use indicatif::ProgressBar;
+
+use super::Failure;
+use crate::sim::replay::{check_load, replay};
+use crate::sim::report::{self, Outcome};
+use crate::sim::scenario::Scenario;
+use crate::sim::workload::{Workload, read_nodes};
+use crate::text::print_line;
+
+/// More runs than this do not fit side by side.
+const MOST_COLUMNS: usize = 8;
+
+/// Simulate a whole cluster on virtual time
+///
+/// The master, allocator and agents are the real ones, over a fake network, disk and kernel. One seed always gives the
+/// same run. The exit code is 1 if the cluster broke one of its invariants.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  mesolith sim --report report.html
+  mesolith sim docs/examples/scenarios/mixed.toml docs/examples/scenarios/smaller.toml
+  mesolith sim --workload jobs.csv --nodes nodes.csv --load 2
+  mesolith sim --chaos --seeds 0..1000")]
+pub struct Args {
+    /// Scenarios to run and compare [default: a built-in one]
+    #[arg(value_name = "SCENARIO.toml")]
+    scenarios: Vec<PathBuf>,
+    /// Jobs to run: a CSV table, a Standard Workload Format log or an Alibaba pod list, plain or gzip
+    #[arg(long, value_name = "FILE")]
+    workload: Option<PathBuf>,
+    /// The cluster's nodes, in place of the scenario's agents
+    #[arg(long, value_name = "FILE")]
+    nodes: Option<PathBuf>,
+    /// Make jobs arrive this many times as fast
+    #[arg(long, value_name = "X", value_parser = |text: &str| check_load(text.parse().unwrap_or(f64::NAN)))]
+    load: Option<f64>,
+    /// Draw cluster, workload and faults from the seed
+    #[arg(long, conflicts_with_all = ["scenarios", "workload", "nodes", "load"])]
+    chaos: bool,
+    /// The seed of the run
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Run every seed from A up to but not including B, on all cores
+    #[arg(long, value_name = "A..B", value_parser = parse_seeds, conflicts_with = "seed")]
+    seeds: Option<Range<u64>>,
+    /// Print one JSON object for each run, on a line of its own
+    #[arg(long)]
+    json: bool,
+    /// Write a self-contained page with plots
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
+}
+
+pub fn main(args: &Args) -> Result<ExitCode, Failure> {
+    let scenarios = args.load_scenarios()?;
+    let seeds = args.seeds.clone().map_or(args.seed..=args.seed, |seeds| seeds.start..=seeds.end - 1);
+    let count = (seeds.end() - seeds.start() + 1).saturating_mul(scenarios.len() as u64);
+    // Before the work, so that a path that cannot be written wastes none.
+    let create = |path: &PathBuf| {
+        std::fs::File::create(path).map_err(|error| format!("cannot write {}: {error}", path.display()))
+    };
+    let report = args.report.as_ref().map(create).transpose()?;
+
+    let (mut shown, mut failed, mut messages) = (Vec::new(), 0, 0);
+    let progress =
+        if count > 1 { ProgressBar::new(count) } else { ProgressBar::new_spinner().with_message("simulating") };
+    progress.enable_steady_tick(std::time::Duration::from_millis(100));
+    let runs = seeds.flat_map(|seed| scenarios.iter().map(move |scenario| (seed, scenario)));
+    let run = |(seed, scenario): (u64, &Option<Scenario>)| {
+        replay(&scenario.clone().unwrap_or_else(|| Scenario::chaos(seed)), seed, None)
+    };
+    in_order_on_all_cores(runs, run, |outcome| {
+        progress.inc(1);
+        (failed, messages) = (failed + u64::from(!outcome.violations.is_empty()), messages + outcome.messages);
+        progress.suspend(|| args.announce(&outcome))?;
+        shown.extend((shown.len() < MOST_COLUMNS.max(scenarios.len())).then_some(outcome));
+        Ok(())
+    })?;
+    progress.finish_and_clear();
+
+    if let Some(mut file) = report {
+        std::io::Write::write_all(&mut file, report::page(&shown).as_bytes())?;
+    }
+    if !args.json {
+        let summary = || format!("{count} runs, {messages} messages, {failed} with a violation");
+        print_line(if shown.len() as u64 == count { report::table(&shown) } else { summary() })?;
+    }
+    Ok(if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl Args {
+    /// `None` stands for the scenario that each seed draws.
+    fn load_scenarios(&self) -> Result<Vec<Option<Scenario>>, Failure> {
+        if self.chaos {
+            return Ok(vec![None]);
+        }
+        let mut scenarios: Vec<_> = self.scenarios.iter().map(|path| Scenario::read(path)).collect::<Result<_, _>>()?;
+        if scenarios.is_empty() {
+            let name = self.workload.as_ref().and_then(|path| path.file_name());
+            scenarios.push(
+                name.map_or_else(Scenario::built_in, |name| Scenario::empty(name.to_string_lossy().into_owned())),
+            );
+        }
+        let (workload, nodes) = (
+            self.workload.as_deref().map(Workload::read).transpose()?,
+            self.nodes.as_deref().map(read_nodes).transpose()?,
+        );
+        for scenario in &mut scenarios {
+            scenario.load = self.load.unwrap_or(scenario.load);
+            workload.iter().for_each(|workload| scenario.workload = workload.clone());
+            nodes.iter().for_each(|nodes| scenario.agents = nodes.clone());
+            if scenario.agents.is_empty() {
+                scenario.agents = scenario.workload.cluster.clone();
+            }
+            if scenario.agents.is_empty() && self.scenarios.is_empty() {
+                scenario.agents = Scenario::built_in().agents;
+                scenario
+                    .workload
+                    .notes
+                    .push("The workload names no cluster, so it ran on the built-in one; see --nodes.".to_owned());
+            }
+            if scenario.agents.is_empty() {
+                return Err(
+                    format!("scenario {:?} has no agents; give it [[agents]], or use --nodes", scenario.name).into()
+                );
+            }
+        }
+        Ok(scenarios.into_iter().map(Some).collect())
+    }
+
+    fn announce(&self, outcome: &Outcome) -> Result<(), Failure> {
+        if let Some(violation) = outcome.violations.first() {
+            eprintln!("With seed {}, {violation}Replay it with: {}\n", outcome.seed, self.replay_command(outcome.seed));
+        }
+        if self.json {
+            print_line(serde_json::to_string(outcome)?)?;
+        }
+        Ok(())
+    }
+
+    fn replay_command(&self, seed: u64) -> String {
+        let quoted = |path: &PathBuf| format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"));
+        let files = [("--workload", &self.workload), ("--nodes", &self.nodes)];
+        let words = (self.scenarios.iter().map(quoted))
+            .chain(files.into_iter().filter_map(|(flag, path)| Some(format!("{flag} {}", quoted(path.as_ref()?)))))
+            .chain(self.load.map(|load| format!("--load {load}")))
+            .chain(self.chaos.then(|| "--chaos".to_owned()));
+        format!("mesolith sim {}--seed {seed}", words.map(|word| word + " ").collect::<String>())
+    }
+}
+
+/// Each run has a thread to itself, as virtual time needs, and `take` gets the results in the order of `runs`.
+fn in_order_on_all_cores<R, T: Send>(
+    runs: impl Iterator<Item = R> + Send,
+    run: impl Fn(R) -> T + Sync,
+    mut take: impl FnMut(T) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let runs = Mutex::new(runs.enumerate());
+    let next = || runs.lock().unwrap_or_else(PoisonError::into_inner).next();
+    std::thread::scope(|scope| {
+        let (done, results) = mpsc::channel();
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            let (done, next, run) = (done.clone(), &next, &run);
+            scope.spawn(move || {
+                std::iter::from_fn(next).try_for_each(|(number, each)| done.send((number, run(each))).ok())
+            });
+        }
+        drop(done);
+        let (mut early, mut due) = (BTreeMap::new(), 0);
+        results.into_iter().try_for_each(|(number, result)| {
+            early.insert(number, result);
+            while let Some(result) = early.remove(&due) {
+                due += 1;
+                take(result)?;
+            }
+            Ok(())
+        })
+    })
+}
+
+fn parse_seeds(text: &str) -> Result<Range<u64>, &'static str> {
+    let seeds = text.split_once("..").and_then(|(from, to)| Some(from.trim().parse().ok()?..to.trim().parse().ok()?));
+    seeds.filter(|seeds| !seeds.is_empty()).ok_or("it must be A..B, with A less than B")
+}

@@ -1,0 +1,115 @@
+//! What can go wrong in a simulated cluster.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+/// Something that goes wrong. Agents are numbered from 0, in the order in which they were added.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant explains its fields")]
+pub enum Fault {
+    /// Messages between the master and an agent take `by` longer.
+    Delay { agent: usize, by: Duration, lasting: Duration },
+    /// The agent's connection breaks, and what was on its way is lost.
+    Cut { agent: usize },
+    /// Nothing gets through between the master and an agent, and neither is told.
+    Partition { agent: usize, lasting: Duration },
+    /// The schedulers of this name lose their connections, and cannot subscribe again for a time.
+    SchedulerDisconnect { framework: String, lasting: Duration },
+    /// One of the agent's running tasks dies of SIGSEGV.
+    TaskCrash { agent: usize },
+    /// The agent's tasks do not end on SIGTERM.
+    IgnoreSigterm { agent: usize, lasting: Duration },
+    /// A step of launching or destroying containers fails.
+    StepFails { agent: usize, step: Step, lasting: Duration },
+    /// A step of launching or destroying containers does not return until the fault is over.
+    StepHangs { agent: usize, step: Step, lasting: Duration },
+    /// The next task to reach this step on the agent is killed by its framework while it is there.
+    KillDuring { agent: usize, step: Step },
+    /// The agent's process dies with whatever it had not synced, and is started again later. Its host stays up.
+    AgentRestart { agent: usize, lasting: Duration },
+    /// The master's process dies with whatever it had not synced, and is started again later.
+    MasterRestart { lasting: Duration },
+}
+
+/// Something that an agent has its host do for a container.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Step {
+    /// Making the sandbox.
+    Sandbox,
+    /// Making the root filesystem.
+    Provision,
+    /// An isolator's work before there is a process.
+    Prepare,
+    /// Making the first process.
+    Fork,
+    /// An isolator's work on the first process.
+    Isolate,
+    /// Fetching the task's files.
+    Fetch,
+    /// Starting the command.
+    Exec,
+    /// Ending every process.
+    Kill,
+    /// An isolator's cleanup.
+    Cleanup,
+    /// Removing the root filesystem.
+    Rootfs,
+}
+
+impl Step {
+    pub(crate) const LAUNCH: [Self; 7] =
+        [Self::Sandbox, Self::Provision, Self::Prepare, Self::Fork, Self::Isolate, Self::Fetch, Self::Exec];
+    pub(crate) const DESTROY: [Self; 3] = [Self::Kill, Self::Cleanup, Self::Rootfs];
+}
+
+impl Fault {
+    pub(crate) fn agent(&self) -> Option<usize> {
+        match *self {
+            Self::Delay { agent, .. }
+            | Self::Cut { agent }
+            | Self::Partition { agent, .. }
+            | Self::TaskCrash { agent }
+            | Self::IgnoreSigterm { agent, .. }
+            | Self::StepFails { agent, .. }
+            | Self::StepHangs { agent, .. }
+            | Self::KillDuring { agent, .. }
+            | Self::AgentRestart { agent, .. } => Some(agent),
+            Self::SchedulerDisconnect { .. } | Self::MasterRestart { .. } => None,
+        }
+    }
+
+    pub(crate) fn lasting(&self) -> Duration {
+        match *self {
+            Self::Delay { lasting, .. }
+            | Self::Partition { lasting, .. }
+            | Self::SchedulerDisconnect { lasting, .. }
+            | Self::IgnoreSigterm { lasting, .. }
+            | Self::StepFails { lasting, .. }
+            | Self::StepHangs { lasting, .. }
+            | Self::AgentRestart { lasting, .. }
+            | Self::MasterRestart { lasting } => lasting,
+            Self::Cut { .. } | Self::TaskCrash { .. } | Self::KillDuring { .. } => Duration::ZERO,
+        }
+    }
+
+    /// Its `kind` in a scenario.
+    pub(crate) fn kind(&self) -> &'static str {
+        match self {
+            Self::Delay { .. } => "delay",
+            Self::Cut { .. } => "cut",
+            Self::Partition { .. } => "partition",
+            Self::SchedulerDisconnect { .. } => "scheduler_disconnect",
+            Self::TaskCrash { .. } => "task_crash",
+            Self::IgnoreSigterm { .. } => "ignore_sigterm",
+            Self::StepFails { .. } => "step_fails",
+            Self::StepHangs { .. } => "step_hangs",
+            Self::KillDuring { .. } => "kill_during",
+            Self::AgentRestart { .. } => "agent_restart",
+            Self::MasterRestart { .. } => "master_restart",
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! What must hold in every run. It is all checked from outside the actors, through what they answer and send.
+
+mod books;
+mod streams;
+#[cfg(test)]
+mod tests;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use process::runtime::settle;
+use process::time::{self, Backoff, Instant};
+use protocol::v1::master::{Call, call};
+
+use self::books::Books;
+pub use self::streams::Streams;
+use super::Violation;
+use super::world::World;
+
+/// The name of an invariant, and how it is broken.
+pub type Breach = (&'static str, String);
+
+/// Long enough for every backoff in master and agent to have come round several times.
+const CONVERGENCE_LIMIT: Duration = Duration::from_secs(3600);
+
+/// Runs `main` under audit. Then heals the cluster and tears its frameworks down, checking that each converges.
+pub async fn checked<T>(world: &Rc<World>, main: impl Future<Output = T>) -> Result<T, Vec<Violation>> {
+    let whole_run = async {
+        let value = main.await;
+        world.heal();
+        converge(world, "the cluster converges", async || unsettled(world).await).await;
+        converge(world, "nothing is left", async || tear_down(world).await).await;
+        audit(world).await;
+        value
+    };
+    let value = tokio::select! {
+        biased;
+        () = world.watch.first_violation() => None,
+        () = audit_for_ever(world) => None,
+        value = whole_run => Some(value),
+    };
+    world.demolish();
+    let violations = world.watch.stop();
+    value.filter(|_| violations.is_empty()).ok_or(violations)
+}
+
+/// An audit costs as much as the cluster is large, so it comes after that much activity, and never on a timer.
+async fn audit_for_ever(world: &World) {
+    loop {
+        let size = audit(world).await;
+        world.watch.after_messages(if size < 200 { 20 + 2 * size } else { 100 * size }).await;
+    }
+}
+
+/// Returns how many things it looked at.
+async fn audit(world: &World) -> u64 {
+    let Some(books) = Books::gather(world).await else { return 0 };
+    if let Err((invariant, detail)) = books.check() {
+        world.watch.violate(invariant, detail);
+    }
+    books.size()
+}
+
+/// Waits until `obstacle` finds none.
+async fn converge(world: &World, invariant: &'static str, obstacle: impl AsyncFn() -> Option<String>) {
+    let (began, mut backoff) = (Instant::now(), Backoff::new(Duration::from_millis(50), Duration::from_secs(60)));
+    while let Some(obstacle) = obstacle().await {
+        if began.elapsed() > CONVERGENCE_LIMIT {
+            return world.watch.violate(invariant, format!("an hour after the last fault, {obstacle}"));
+        }
+        time::sleep(backoff.next_delay()).await;
+    }
+}
+
+async fn unsettled(world: &World) -> Option<String> {
+    match Books::gather(world).await {
+        Some(books) => books.unsettled(),
+        None => Some("the master is down".to_owned()),
+    }
+}
+
+async fn tear_down(world: &World) -> Option<String> {
+    let Some(books) = Books::gather(world).await else { return Some("the master is down".to_owned()) };
+    let client = world.switchboard.client();
+    let teardowns = books.master.frameworks.iter().map(|view| {
+        let teardown = Some(call::Teardown { framework_id: view.framework.id.clone() });
+        client.operate(Call { r#type: Some(call::Type::Teardown.into()), teardown, ..Call::default() })
+    });
+    join_all(teardowns).await;
+    settle().await;
+    let on_a_host = || {
+        world.machines.iter().enumerate().find_map(|(number, machine)| {
+            let container = machine.host.leftovers().pop().map(|id| format!("container {id}"));
+            let checkpoint =
+                || machine.disk.records().into_keys().find(|key| key != "agent").map(|key| format!("checkpoint {key}"));
+            container.or_else(checkpoint).map(|what| format!("agent{number} still has {what}"))
+        })
+    };
+    books.unsettled().or_else(|| books.occupant()).or_else(on_a_host)
+}

@@ -1,0 +1,204 @@
+//! Each check can fail: these plant its fault in a cluster that is otherwise sound.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use allocator::messages::{Freed, Returned, Withhold};
+use containerizer::host::Program;
+use process::Node;
+use process::observer::{Delivery, Observer};
+use process::testing::{advance, drop_message, run_virtual};
+use protocol::v1::task_status::Source;
+use protocol::v1::{self, TaskState, TaskStatus};
+use protocol::{ContainerId, Resources};
+
+use super::books::Books;
+use super::{Streams, checked};
+use crate::client::{Budget, Event, Scheduler, shell_task};
+use crate::sim::world::{AgentSpec, Blueprint, World};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn cpus(count: u32) -> Resources {
+    format!("cpus:{count}").parse().unwrap()
+}
+
+/// Remembers each node, so that a test can drop its messages.
+#[derive(Default)]
+struct Nodes(std::cell::RefCell<process::Map<String, Node>>);
+
+impl Observer for Nodes {
+    fn admit(&self, delivery: &Delivery<'_>) -> bool {
+        self.0.borrow_mut().entry(delivery.node.name().to_string()).or_insert_with(|| delivery.node.clone());
+        true
+    }
+}
+
+/// An agent of two CPUs. Task `t` runs on one for ten seconds, and the other is on offer.
+struct Scene {
+    world: Rc<World>,
+    scheduler: Scheduler,
+    nodes: Rc<Nodes>,
+    books: Books,
+}
+
+impl Scene {
+    fn allocator(&self) -> process::Pid<allocator::Allocator> {
+        self.world.switchboard.master().unwrap().actors.allocator
+    }
+
+    fn node(&self, name: &str) -> Node {
+        self.nodes.0.borrow()[name].clone()
+    }
+
+    fn container(&self) -> ContainerId {
+        self.world.machines[0].host.leftovers().remove(0)
+    }
+}
+
+/// The invariant that is broken after `plant` has had its way.
+fn broken_by(plant: impl AsyncFnOnce(&mut Scene)) -> Option<&'static str> {
+    run_virtual(async {
+        let (agents, nodes) =
+            (vec![AgentSpec { resources: cpus(2), attributes: Vec::new(), hostname: None }], Rc::new(Nodes::default()));
+        let world = World::start(Blueprint { agents, observer: Some(nodes.clone()), ..Blueprint::new(0) }).await;
+        let test = async {
+            let mut scheduler = world.switchboard.client().subscribe(v1::FrameworkInfo::default()).await.unwrap();
+            let Ok(Event::Offers(offers)) = scheduler.next_event().await else { panic!("no offer came") };
+            let resources = Budget::of(&offers[0]).take(&[("cpus", 1.0)]).unwrap();
+            scheduler.launch(&offers[0], vec![shell_task("t", &offers[0], resources, "sleep 10")]).await.unwrap();
+            advance(SECOND).await;
+            let mut scene =
+                Scene { world: world.clone(), scheduler, nodes, books: Books::gather(&world).await.unwrap() };
+            plant(&mut scene).await;
+            advance(20 * SECOND).await;
+            super::audit(&world).await;
+        };
+        checked(&world, test).await.err().map(|violations| violations[0].invariant)
+    })
+}
+
+#[test]
+fn a_sound_cluster_breaks_nothing() {
+    assert_eq!(broken_by(async |_| ()), None);
+}
+
+#[test]
+fn withholding_what_is_in_use_breaks_the_sum() {
+    let plant = async |scene: &mut Scene| {
+        scene.allocator().tell(Withhold { agent_id: scene.books.master.agents[0].id.clone(), withheld: cpus(1) })
+    };
+    let then_audit = async |scene: &mut Scene| {
+        plant(scene).await;
+        super::audit(&scene.world).await;
+    };
+    assert_eq!(broken_by(then_audit), Some("total = free + offered + used + withheld"));
+}
+
+#[test]
+fn an_offer_that_comes_back_while_it_stands_is_offered_twice() {
+    let plant = async |scene: &mut Scene| {
+        let holder = scene.books.master.offers[0].holder.clone();
+        scene.allocator().tell(Returned { holder, resources: cpus(1), refuse: Duration::ZERO });
+    };
+    assert_eq!(broken_by(plant), Some("nothing is offered twice"));
+}
+
+#[test]
+fn a_lost_message_to_the_allocator_is_a_disagreement() {
+    let plant = async |scene: &mut Scene| drop_message(&scene.node("master"), |_: &Freed| true).await;
+    assert_eq!(broken_by(plant), Some("master and allocator agree"));
+}
+
+/// Drops every message of this name.
+struct Deaf(&'static str);
+
+impl Observer for Deaf {
+    fn admit(&self, delivery: &Delivery<'_>) -> bool {
+        delivery.span.name() != self.0
+    }
+}
+
+#[test]
+fn a_lost_message_from_an_agent_is_a_disagreement() {
+    assert_eq!(
+        broken_by(async |scene| scene.node("master").observe(Rc::new(Deaf("Ended")))),
+        Some("master and agent agree")
+    );
+}
+
+#[test]
+fn a_lost_wake_up_leaves_an_offer_unmade() {
+    let plant = async |scene: &mut Scene| {
+        scene.node("master").observe(Rc::new(Deaf("Allocate")));
+        scene.scheduler.decline(vec![scene.books.master.offers[0].id.clone()], Duration::ZERO).await.unwrap();
+    };
+    assert_eq!(broken_by(plant), Some("a full round would offer nothing"));
+}
+
+#[test]
+fn an_agent_that_never_returns_does_not_converge() {
+    let plant = async |scene: &mut Scene| {
+        scene.node("agent0").observe(Rc::new(Deaf("Dial")));
+        scene.world.machines[0].path.cut();
+    };
+    assert_eq!(broken_by(plant), Some("the cluster converges"));
+}
+
+#[test]
+fn something_that_nobody_cleans_up_is_left() {
+    let plant = async |scene: &mut Scene| {
+        _ = scene.world.machines[0].host.change(&scene.container(), |remains| remains.parts.insert("mount"))
+    };
+    assert_eq!(broken_by(plant), Some("nothing is left"));
+}
+
+#[test]
+fn the_host_itself_notices_overcommitment_and_early_release() {
+    let squatter = async |scene: &mut Scene| {
+        let (host, id) = (&scene.world.machines[0].host, ContainerId::from("squatter"));
+        host.change(&id, |remains| remains.resources = cpus(2));
+        host.fork(&id, &Program::default());
+        host.exec(&id);
+    };
+    assert_eq!(broken_by(squatter), Some("no host is overcommitted"));
+    let early = async |scene: &mut Scene| scene.world.machines[0].host.release(&scene.container(), "sim/mem");
+    assert_eq!(broken_by(early), Some("nothing is released under a live process"));
+}
+
+#[test]
+fn a_panic_in_any_task_fails_the_run() {
+    assert_eq!(broken_by(async |_| process::detach(async { panic!("planted") })), Some("no panic"));
+}
+
+#[test]
+fn updates_out_of_order_or_after_an_end_are_caught() {
+    use TaskState::{TaskFailed, TaskFinished, TaskRunning, TaskStarting};
+    let hear = |updates: &[(TaskState, u8)]| {
+        let launch = Some(v1::offer::operation::Launch { task_infos: vec![v1::TaskInfo::default()] });
+        let accept = v1::scheduler::call::Accept {
+            operations: vec![v1::offer::Operation { launch, ..Default::default() }],
+            ..Default::default()
+        };
+        let mut streams = Streams::default();
+        streams.see(&v1::scheduler::Call { accept: Some(accept), ..Default::default() });
+        let heard = updates.iter().try_for_each(|&(state, uuid)| {
+            let status = TaskStatus {
+                uuid: Some(vec![uuid]),
+                ..TaskStatus::new(Default::default(), state, Source::Executor, Default::default())
+            };
+            streams.hear(
+                &Default::default(),
+                &v1::scheduler::Event { update: Some(v1::scheduler::event::Update { status }), ..Default::default() },
+            )
+        });
+        heard.err().map(|(invariant, _)| invariant)
+    };
+    assert_eq!(
+        hear(&[(TaskStarting, 1), (TaskStarting, 1), (TaskRunning, 2), (TaskFinished, 3), (TaskFinished, 3)]),
+        None
+    );
+    assert_eq!(hear(&[(TaskRunning, 2), (TaskStarting, 1)]), Some("updates come in order"));
+    assert_eq!(hear(&[(TaskFinished, 1), (TaskFinished, 2)]), Some("updates come in order"));
+    assert_eq!(hear(&[(TaskFinished, 1), (TaskFailed, 2)]), Some("a task ends once"));
+}

@@ -1,0 +1,157 @@
+//! Runs one scenario with one seed.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use process::observer::Observer;
+use process::runtime;
+use process::time::{self, Instant};
+use rand::SeedableRng;
+
+use super::cast::Cast;
+use super::players::{Player, Tally};
+use super::report::{Jobs, Outcome};
+use super::scenario::Scenario;
+use super::world::{Blueprint, World};
+use super::{Fault, Random, invariants};
+
+/// For a scenario that has neither a duration nor any jobs.
+const DEFAULT_DURATION: Duration = Duration::from_secs(3600);
+/// A run that has made no progress for this long, beyond its longest job, never will.
+const STALL: Duration = Duration::from_secs(4 * 3600);
+/// A run without faults that may last longer than this pings only so often.
+const QUIET_PING_INTERVAL: Duration = Duration::from_secs(86_400);
+
+pub fn check_load(load: f64) -> Result<f64, &'static str> {
+    Some(load).filter(|load| (1e-3..=1e9).contains(load)).ok_or("the load must be a number from 0.001 to 1e9")
+}
+
+pub fn replay(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>) -> Outcome {
+    #[expect(clippy::disallowed_methods, reason = "the run reports how long it really took")]
+    let began = std::time::Instant::now();
+    let outcome = runtime::run_virtual(run(scenario, seed, observer));
+    Outcome { wall_seconds: began.elapsed().as_secs_f64(), ..outcome }
+}
+
+async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>) -> Outcome {
+    let mut random = Random::seed_from_u64(seed.rotate_left(32) ^ 0x5eed);
+    let tally = Rc::new(Tally::new(scenario.agents.iter().map(|agent| agent.resources.quantities()).sum()));
+    let Cast { frameworks, jobs, unplaceable, last_submit, longest_job } = Cast::of(scenario, &tally, &mut random);
+    let duration =
+        scenario.duration.or((jobs == 0 && scenario.workload.skipped.is_empty()).then_some(DEFAULT_DURATION));
+    let horizon = duration.unwrap_or(last_submit + longest_job);
+    let names: Vec<_> = frameworks.iter().map(|(plan, _)| plan.name.clone()).collect();
+    let mut faults: Vec<_> = scenario
+        .faults
+        .iter()
+        .flat_map(|plan| plan.draw(&mut random, horizon, scenario.agents.len(), &names))
+        .collect();
+    faults.sort_by_key(|(at, _)| *at);
+
+    let (mut master, mut notes) = (scenario.master.clone(), scenario.workload.notes.clone());
+    if faults.is_empty() && horizon > QUIET_PING_INTERVAL {
+        (master.agent_ping_timeout, master.heartbeat_interval) = (QUIET_PING_INTERVAL, QUIET_PING_INTERVAL);
+        notes.push("With no faults to detect, pings and heartbeats were sent only once a day.".to_owned());
+    }
+    let blueprint = Blueprint {
+        master,
+        agents: scenario.agents.clone(),
+        timing: scenario.timing,
+        observer,
+        ..Blueprint::new(seed)
+    };
+    let (world, is_alone) = (World::start(blueprint).await, frameworks.len() == 1);
+    let players =
+        frameworks.into_iter().map(|(plan, work)| Player::new(plan, work, tally.clone(), is_alone, !faults.is_empty()));
+    let players: Vec<_> = players.map(|player| process::spawn(player.play(world.switchboard.client()))).collect();
+
+    let mut end = None;
+    let main = async {
+        let troubled_until = faults.iter().map(|(at, fault)| *at + fault.lasting()).max().unwrap_or_default();
+        let over = async {
+            match duration {
+                Some(duration) => time::sleep(duration).await,
+                None => until_done(&world, &tally, last_submit.max(troubled_until), longest_job).await,
+            }
+        };
+        let striking = process::spawn(strike(world.clone(), faults.clone()));
+        over.await;
+        if scenario.must_finish && tally.jobs_left() > 0 {
+            world.watch.violate("every job finishes", format!("{} never did", tally.jobs_left()));
+        }
+        end = Some(world.watch.elapsed());
+        drop((striking, players));
+    };
+    let violations = invariants::checked(&world, main).await.err().unwrap_or_default();
+    let end = end.unwrap_or(world.watch.elapsed());
+    let jobs = Jobs::count(jobs, unplaceable, tally.figures().jobs_finished, &scenario.workload.skipped);
+    faults.retain(|(at, _)| *at <= end);
+    let (digest, messages) = (format!("{:016x}", world.watch.digest()), world.watch.delivered());
+    Outcome {
+        scenario: scenario.name.clone(),
+        seed,
+        digest,
+        messages,
+        violations,
+        agents: scenario.agents.len(),
+        notes,
+        ..Outcome::of(&tally, end, jobs, faults)
+    }
+}
+
+async fn strike(world: Rc<World>, faults: Vec<(Duration, Fault)>) {
+    let origin = Instant::now();
+    for (at, fault) in faults {
+        time::sleep_until(origin + at).await;
+        world.inject(&fault);
+    }
+}
+
+/// Until every job is done, or those that are left are stuck.
+async fn until_done(world: &World, tally: &Tally, earliest_stall: Duration, longest_job: Duration) {
+    while tally.jobs_left() > 0 {
+        let stalled_at = tally.figures().last_progress.max(earliest_stall) + longest_job + STALL;
+        let Some(patience) = stalled_at.checked_sub(world.watch.elapsed()).filter(|left| !left.is_zero()) else {
+            return;
+        };
+        let _ = time::within(patience, tally.all_done.notified()).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use protocol::{Quantities, Resources};
+
+    use super::*;
+    use crate::sim::scenario::{FrameworkPlan, Habit};
+    use crate::sim::world::AgentSpec;
+
+    #[test]
+    fn the_example_of_the_drf_paper() {
+        let needs = |text: &str| -> Quantities { text.parse::<Resources>().unwrap().quantities() };
+        let user = |name: &str, task| {
+            let habit = Habit::Service { instances: 100, needs: needs(task) };
+            FrameworkPlan { tasks_per_offer: 1, ..FrameworkPlan::new(name.to_owned(), name.parse().unwrap(), habit) }
+        };
+        let scenario = Scenario {
+            agents: vec![AgentSpec {
+                resources: "cpus:9;mem:18432".parse().unwrap(),
+                attributes: Vec::new(),
+                hostname: None,
+            }],
+            frameworks: vec![user("a", "cpus:1;mem:4096"), user("b", "cpus:3;mem:1024")],
+            duration: Some(Duration::from_secs(60)),
+            ..Scenario::empty("drf".to_owned())
+        };
+        let outcome = replay(&scenario, 0, None);
+        assert!(outcome.violations.is_empty());
+        assert_eq!(outcome.roles.values().map(|role| role.running_at_end).collect::<Vec<_>>(), [3, 2]);
+    }
+
+    #[test]
+    fn one_seed_gives_one_trace() {
+        let digest = |seed| replay(&Scenario::chaos(3), seed, None).digest;
+        assert_eq!(digest(1), digest(1));
+        assert_ne!(digest(1), digest(2));
+    }
+}

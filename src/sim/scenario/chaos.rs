@@ -1,0 +1,132 @@
+//! A scenario drawn from a seed alone: a small, busy cluster in which much goes wrong.
+
+use std::time::Duration;
+
+use protocol::{Quantities, Role, Scalar};
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use super::faults::{FaultPlan, Kind};
+use super::{FrameworkPlan, Habit, JobSource, Scenario, between};
+use crate::sim::Random;
+use crate::sim::world::{AgentSpec, Timing};
+
+const ROLES: [&str; 5] = ["*", "eng", "eng/web", "eng/db", "ops"];
+/// Jobs arrive and faults strike within about this time.
+const BUSY: Duration = Duration::from_secs(600);
+
+struct Dice(Random);
+
+impl Scenario {
+    pub fn chaos(seed: u64) -> Self {
+        // Not the run's own stream of numbers, which starts from the same seed.
+        let mut dice = Dice(Random::seed_from_u64(!seed));
+        let agents: Vec<_> = (0..dice.0.random_range(2..=6)).map(|_| dice.agent()).collect();
+        let frameworks = (0..dice.0.random_range(1..=4)).map(|number| dice.framework(number)).collect();
+        // Each run has only some kinds of fault, so that the milder ones are not always drowned out.
+        let kinds: Vec<_> = Kind::ALL.into_iter().filter(|_| dice.0.random_bool(0.6)).collect();
+        let faults = kinds.into_iter().flat_map(|kind| dice.faults(kind)).collect();
+        let timing = Timing {
+            network: dice.milliseconds(0, 50),
+            disk_sync: dice.milliseconds(0, 200),
+            longest_step: dice.milliseconds(0, 500),
+        };
+        Self {
+            master: dice.master(),
+            timing,
+            agents,
+            frameworks,
+            faults,
+            must_finish: true,
+            ..Self::empty("chaos".to_owned())
+        }
+    }
+}
+
+impl Dice {
+    /// Small values are as likely as large ones.
+    fn milliseconds(&mut self, least: u64, most: u64) -> Duration {
+        let ceiling = most >> self.0.random_range(0..=most.ilog2());
+        Duration::from_millis(self.0.random_range(least..=ceiling.max(least)))
+    }
+
+    fn role(&mut self) -> Role {
+        ROLES.choose(&mut self.0).and_then(|role| role.parse().ok()).unwrap_or(Role::DEFAULT)
+    }
+
+    fn master(&mut self) -> master::Config {
+        let mut config = master::Config {
+            offer_timeout: self.0.random_bool(0.3).then(|| self.milliseconds(5000, 60_000)),
+            agent_ping_timeout: self.milliseconds(2000, 15_000),
+            max_agent_ping_timeouts: self.0.random_range(2..=5),
+            agent_reregister_timeout: self.milliseconds(10_000, 600_000),
+            ..master::Config::default()
+        };
+        config.allocator.interval = self.milliseconds(500, 2000);
+        config.allocator.weights =
+            (0..self.0.random_range(0..3)).map(|_| (self.role(), self.0.random_range(0.5..4.0))).collect();
+        config
+    }
+
+    fn agent(&mut self) -> AgentSpec {
+        let (cpus, reserved, role) = (self.0.random_range(3..=8), self.0.random_range(0..=2), self.role());
+        let resources = format!("cpus:{cpus};mem:{};ports:[31000-32000];cpus({role}):{reserved}", cpus * 1024);
+        AgentSpec {
+            resources: resources.parse().expect("the text is well formed"),
+            attributes: Vec::new(),
+            hostname: None,
+        }
+    }
+
+    fn needs(&mut self, most_millicpus: u64) -> Quantities {
+        let cpus = Scalar::from_thousandths(self.0.random_range(100..=most_millicpus));
+        [("cpus", cpus), ("mem", Scalar::whole(self.0.random_range(32..=256)))].into_iter().collect()
+    }
+
+    /// Services are small enough to leave room for every job, so all jobs must finish.
+    fn framework(&mut self, number: usize) -> FrameworkPlan {
+        let habit = match if number == 0 { 0 } else { self.0.random_range(0..5) } {
+            0..=2 => {
+                let count = self.0.random_range(10..=60_u32);
+                let (every, longest) =
+                    (between(&mut self.0, (Duration::ZERO, BUSY / count)), self.milliseconds(1000, 120_000));
+                Habit::Batch(Some(JobSource {
+                    count: count as usize,
+                    every,
+                    run_time: (Duration::ZERO, longest),
+                    needs: self.needs(2000),
+                }))
+            }
+            3 => Habit::Service { instances: self.0.random_range(1..=3), needs: self.needs(200) },
+            _ => Habit::Hoarder { hold: self.milliseconds(1000, 30_000) },
+        };
+        let plan = FrameworkPlan::new(format!("framework{number}"), self.role(), habit);
+        FrameworkPlan {
+            checkpoint: self.0.random_bool(0.7),
+            partition_aware: self.0.random_bool(0.5),
+            failover_timeout: if self.0.random_bool(0.3) {
+                self.milliseconds(0, 60_000)
+            } else {
+                plan.failover_timeout
+            },
+            tasks_per_offer: if self.0.random_bool(0.3) { 1 } else { plan.tasks_per_offer },
+            ..plan
+        }
+    }
+
+    fn faults(&mut self, kind: Kind) -> Vec<FaultPlan> {
+        let strikes = self.0.random_range(1..=if kind == Kind::MasterRestart { 3 } else { 12 });
+        let strike = |_| FaultPlan {
+            kind,
+            at: between(&mut self.0, (Duration::ZERO, BUSY)),
+            every: None,
+            lasting: self.milliseconds(1, 1_000_000),
+            agent: None,
+            count: self.0.random_range(1..=2),
+            framework: None,
+            step: None,
+            by: self.milliseconds(1, 30_000),
+        };
+        (0..strikes).map(strike).collect()
+    }
+}

@@ -1,0 +1,115 @@
+//! Faults as a scenario plans them: at a given time or at random, on given agents or on any.
+
+use std::time::Duration;
+
+use rand::seq::{IndexedRandom, index};
+use serde::Deserialize;
+
+use super::next_arrival;
+use crate::sim::{Fault, Random, Step};
+
+/// The most times that one plan strikes.
+const MAX_STRIKES: usize = 1_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Delay,
+    Cut,
+    Partition,
+    SchedulerDisconnect,
+    TaskCrash,
+    IgnoreSigterm,
+    StepFails,
+    StepHangs,
+    KillDuring,
+    AgentRestart,
+    MasterRestart,
+}
+
+impl Kind {
+    pub const ALL: [Self; 11] = [
+        Self::Delay,
+        Self::Cut,
+        Self::Partition,
+        Self::SchedulerDisconnect,
+        Self::TaskCrash,
+        Self::IgnoreSigterm,
+        Self::StepFails,
+        Self::StepHangs,
+        Self::KillDuring,
+        Self::AgentRestart,
+        Self::MasterRestart,
+    ];
+}
+
+/// Whatever is `None` is drawn from the seed at each strike.
+#[derive(Clone, Debug)]
+pub struct FaultPlan {
+    pub kind: Kind,
+    pub at: Duration,
+    /// With this, it strikes at random from `at` on, so often on average.
+    pub every: Option<Duration>,
+    pub lasting: Duration,
+    pub agent: Option<usize>,
+    /// How many agents it strikes at once: those from `agent` on, if that is given.
+    pub count: usize,
+    pub framework: Option<String>,
+    pub step: Option<Step>,
+    pub by: Duration,
+}
+
+impl FaultPlan {
+    /// Each strike up to `horizon`, with its time.
+    pub fn draw(
+        &self,
+        random: &mut Random,
+        horizon: Duration,
+        agents: usize,
+        frameworks: &[String],
+    ) -> Vec<(Duration, Fault)> {
+        let times: Vec<_> = match self.every {
+            None => vec![self.at],
+            Some(every) => {
+                let times = std::iter::successors(Some(self.at), |last| Some(*last + next_arrival(random, every)));
+                times.skip(1).take_while(|time| *time < horizon).take(MAX_STRIKES).collect()
+            }
+        };
+        let mut strikes = Vec::new();
+        for time in times {
+            let victims = match (self.kind, self.agent) {
+                (Kind::MasterRestart | Kind::SchedulerDisconnect, _) => vec![0],
+                (_, Some(first)) => (first..agents).take(self.count).collect(),
+                (_, None) => index::sample(random, agents, self.count.min(agents)).into_vec(),
+            };
+            strikes.extend(victims.into_iter().map(|agent| (time, self.strike(random, agent, frameworks))));
+        }
+        strikes
+    }
+
+    fn strike(&self, random: &mut Random, agent: usize, frameworks: &[String]) -> Fault {
+        let steps = if self.kind == Kind::KillDuring {
+            Step::LAUNCH.to_vec()
+        } else {
+            [&Step::LAUNCH[..], &Step::DESTROY].concat()
+        };
+        let (lasting, step) =
+            (self.lasting, self.step.or_else(|| steps.choose(random).copied()).unwrap_or(Step::Fetch));
+        match self.kind {
+            Kind::Delay => Fault::Delay { agent, by: self.by, lasting },
+            Kind::Cut => Fault::Cut { agent },
+            Kind::Partition => Fault::Partition { agent, lasting },
+            Kind::SchedulerDisconnect => Fault::SchedulerDisconnect {
+                framework: self.framework.as_ref().or(frameworks.choose(random)).cloned().unwrap_or_default(),
+                lasting,
+            },
+            Kind::TaskCrash => Fault::TaskCrash { agent },
+            Kind::IgnoreSigterm => Fault::IgnoreSigterm { agent, lasting },
+            Kind::StepFails => Fault::StepFails { agent, step, lasting },
+            Kind::StepHangs => Fault::StepHangs { agent, step, lasting },
+            Kind::KillDuring => Fault::KillDuring { agent, step },
+            Kind::AgentRestart => Fault::AgentRestart { agent, lasting },
+            Kind::MasterRestart => Fault::MasterRestart { lasting },
+        }
+    }
+}

@@ -1,0 +1,294 @@
+//! A fake kernel: processes that do as their supervisors would have them, and steps that can fail or hang.
+//!
+//! It outlives its agent. Nothing here runs by itself: a process only knows when it will end.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::rc::Rc;
+use std::time::Duration;
+
+use containerizer::host::{HostStep, Program};
+use futures::FutureExt;
+use process::time::{self, Instant};
+use protocol::{ContainerId, Resources, TaskKey};
+use rand::RngExt;
+use tokio::sync::Notify;
+
+use super::Switchboard;
+use super::outage::Outage;
+use crate::sim::watch::Watch;
+use crate::sim::{Behaviour, Random, Step};
+
+/// Wait statuses of processes that signals have ended.
+pub const SIGKILL: i32 = 9;
+const SIGSEGV: i32 = 11;
+const SIGTERM: i32 = 15;
+/// How long a step waits for the kill that a fault has sent.
+const KILL_WINDOW: Duration = Duration::from_millis(100);
+
+/// What all hosts share.
+pub struct Surroundings {
+    pub watch: Rc<Watch>,
+    pub switchboard: Switchboard,
+    pub commands: Rc<dyn Fn(&str) -> Behaviour>,
+    pub longest_step: Duration,
+    pub random: RefCell<Random>,
+}
+
+#[derive(Clone)]
+pub struct Host(Rc<Shared>);
+
+struct Shared {
+    surroundings: Rc<Surroundings>,
+    capacity: Resources,
+    containers: RefCell<BTreeMap<ContainerId, Remains>>,
+    next_pid: Cell<u32>,
+    troubles: RefCell<BTreeMap<Step, Rc<Trouble>>>,
+    deaf_to_sigterm: Outage,
+    agent_lost: Cell<Option<Instant>>,
+}
+
+#[derive(Default)]
+struct Trouble {
+    failing: Outage,
+    hanging: Outage,
+    kills_next: Cell<bool>,
+}
+
+/// All that the host has of one container.
+#[derive(Default)]
+pub struct Remains {
+    pub task: Option<TaskKey>,
+    pub resources: Resources,
+    /// Who has made something for it: the provisioner, and isolators.
+    pub parts: BTreeSet<&'static str>,
+    pub process: Option<Rc<Process>>,
+}
+
+pub struct Process {
+    pub pid: u32,
+    pub has_started: Cell<bool>,
+    behaviour: Behaviour,
+    orphan_limit: Duration,
+    /// When it ends, and with what wait status.
+    end: Cell<Option<(Instant, i32)>>,
+    changed: Notify,
+}
+
+impl Process {
+    /// An end can only be brought forward.
+    pub fn end_at(&self, at: Instant, status: i32) {
+        if self.end.get().is_none_or(|(planned, _)| at < planned) {
+            self.end.set(Some((at, status)));
+            self.changed.notify_waiters();
+        }
+    }
+
+    pub fn status(&self) -> Option<i32> {
+        self.end.get().filter(|(at, _)| *at <= Instant::now()).map(|(_, status)| status)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.has_started.get() && self.status().is_none()
+    }
+
+    pub async fn ended(&self) -> i32 {
+        loop {
+            let due = match (self.status(), self.end.get()) {
+                (Some(status), _) => return status,
+                (None, end) => end.map_or_else(|| time::deadline(time::FOREVER), |(at, _)| at),
+            };
+            tokio::select! {
+                biased;
+                () = self.changed.notified() => {}
+                () = time::sleep_until(due) => {}
+            }
+        }
+    }
+}
+
+impl Host {
+    pub fn new(surroundings: Rc<Surroundings>, capacity: Resources) -> Self {
+        Self(Rc::new(Shared {
+            surroundings,
+            capacity,
+            containers: RefCell::default(),
+            next_pid: Cell::new(100),
+            troubles: RefCell::default(),
+            deaf_to_sigterm: Outage::default(),
+            agent_lost: Cell::new(None),
+        }))
+    }
+
+    /// Takes the step's time, suffers whatever fault is on, and then has its `effect`.
+    pub fn step<T: 'static>(
+        &self,
+        step: Step,
+        id: &ContainerId,
+        effect: impl FnOnce(&Self, &ContainerId) -> T + 'static,
+    ) -> HostStep<T> {
+        let (host, id, Surroundings { longest_step, random, .. }) = (self.clone(), id.clone(), &*self.0.surroundings);
+        let delay = Duration::from_millis(
+            random.borrow_mut().random_range(0..=u64::try_from(longest_step.as_millis()).unwrap_or(0)),
+        );
+        async move {
+            if !delay.is_zero() {
+                time::sleep(delay).await;
+            }
+            let trouble = host.0.troubles.borrow().get(&step).cloned();
+            if let Some(trouble) = trouble {
+                Box::pin(host.suffer(&trouble, step, &id)).await?;
+            }
+            Ok(effect(&host, &id))
+        }
+        .boxed_local()
+    }
+
+    async fn suffer(&self, trouble: &Trouble, step: Step, id: &ContainerId) -> io::Result<()> {
+        let task = self.0.containers.borrow().get(id).and_then(|remains| remains.task.clone());
+        if let Some(task) = task.filter(|_| trouble.kills_next.take()) {
+            self.0.surroundings.switchboard.kill(task).await;
+            time::sleep(KILL_WINDOW).await;
+        }
+        trouble.hanging.over().await;
+        if trouble.failing.is_on() {
+            Err(io::Error::other(format!("a fault was injected into {step:?}")))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn change<T>(&self, id: &ContainerId, change: impl FnOnce(&mut Remains) -> T) -> T {
+        change(self.0.containers.borrow_mut().entry(id.clone()).or_default())
+    }
+
+    pub fn process(&self, id: &ContainerId) -> Option<Rc<Process>> {
+        self.0.containers.borrow().get(id)?.process.clone()
+    }
+
+    pub fn containers_where(&self, fits: impl Fn(&Remains) -> bool) -> Vec<ContainerId> {
+        self.0.containers.borrow().iter().filter(|(_, remains)| fits(remains)).map(|(id, _)| id.clone()).collect()
+    }
+
+    pub fn leftovers(&self) -> Vec<ContainerId> {
+        self.containers_where(|remains| remains.process.is_some() || !remains.parts.is_empty())
+    }
+
+    pub fn fork(&self, id: &ContainerId, Program { arguments, path, orphan_limit, .. }: &Program) -> u32 {
+        let line = if path == "/bin/sh" { arguments.last().cloned().unwrap_or_default() } else { arguments.join(" ") };
+        let (pid, behaviour) =
+            (self.0.next_pid.replace(self.0.next_pid.get() + 1), (self.0.surroundings.commands)(&line));
+        let process = Process {
+            pid,
+            has_started: Cell::new(false),
+            behaviour,
+            orphan_limit: *orphan_limit,
+            end: Cell::new(None),
+            changed: Notify::new(),
+        };
+        self.change(id, |remains| remains.process = Some(Rc::new(process)));
+        pid
+    }
+
+    /// Returns whether the process was still there to start.
+    pub fn exec(&self, id: &ContainerId) -> bool {
+        let Some(process) = self.process(id).filter(|process| process.status().is_none()) else { return false };
+        let containers = self.0.containers.borrow();
+        let running =
+            containers.values().filter(|remains| remains.process.as_ref().is_some_and(|process| process.is_running()));
+        let free = running.fold(self.0.capacity.clone(), |free, remains| free - &remains.resources);
+        if !free.contains(&containers[id].resources) {
+            let detail =
+                format!("container {id} starts with {}, while running ones leave {free:?}", containers[id].resources);
+            self.0.surroundings.watch.violate("no host is overcommitted", detail);
+        }
+        process.has_started.set(true);
+        process.end_at(time::deadline(process.behaviour.run_time), i32::from(process.behaviour.exit_code) << 8);
+        true
+    }
+
+    pub fn terminate(&self, id: &ContainerId, grace: Duration) {
+        match self.process(id) {
+            Some(deaf) if deaf.behaviour.ignores_sigterm || self.0.deaf_to_sigterm.is_on() => {
+                deaf.end_at(time::deadline(grace), SIGKILL)
+            }
+            Some(process) => process.end_at(Instant::now(), SIGTERM),
+            None => {}
+        }
+    }
+
+    pub fn release(&self, id: &ContainerId, part: &'static str) {
+        if self.change(id, |remains| {
+            remains.parts.remove(part) && remains.process.as_ref().is_some_and(|process| process.status().is_none())
+        }) {
+            self.0
+                .surroundings
+                .watch
+                .violate("nothing is released under a live process", format!("{part} of container {id}"));
+        }
+    }
+
+    pub fn forget(&self, id: &ContainerId) {
+        let mut containers = self.0.containers.borrow_mut();
+        if containers.get(id).is_some_and(|remains| {
+            remains.parts.is_empty() && remains.process.as_ref().is_none_or(|process| process.status().is_some())
+        }) {
+            containers.remove(id);
+        }
+    }
+
+    /// Supervisors end at once what is not checkpointed or has not started, and leave no word of it.
+    pub fn lose_agent(&self) {
+        self.0.agent_lost.set(Some(Instant::now()));
+        for remains in self.0.containers.borrow_mut().values_mut() {
+            remains.process.take_if(|process| process.orphan_limit.is_zero() || !process.has_started.get());
+        }
+    }
+
+    /// The others they have ended by now, if the agent was away for too long.
+    pub fn regain_agent(&self) {
+        let Some(lost) = self.0.agent_lost.take() else { return };
+        let containers = self.0.containers.borrow();
+        let overdue = containers
+            .values()
+            .flat_map(|remains| &remains.process)
+            .filter(|process| process.orphan_limit <= lost.elapsed());
+        overdue.for_each(|process| process.end_at(lost + process.orphan_limit, SIGKILL));
+    }
+
+    pub fn crash_a_task(&self) {
+        let running =
+            self.containers_where(|remains| remains.process.as_ref().is_some_and(|process| process.is_running()));
+        let pick = self.0.surroundings.random.borrow_mut().random_range(0..running.len().max(1));
+        running.get(pick).and_then(|id| self.process(id)).inspect(|process| process.end_at(Instant::now(), SIGSEGV));
+    }
+
+    pub fn ignore_sigterm(&self, until: Instant) {
+        self.0.deaf_to_sigterm.extend(until);
+    }
+
+    pub fn fail(&self, step: Step, until: Instant) {
+        self.trouble(step).failing.extend(until);
+    }
+
+    pub fn hang(&self, step: Step, until: Instant) {
+        self.trouble(step).hanging.extend(until);
+    }
+
+    pub fn kill_during(&self, step: Step) {
+        self.trouble(step).kills_next.set(true);
+    }
+
+    fn trouble(&self, step: Step) -> Rc<Trouble> {
+        self.0.troubles.borrow_mut().entry(step).or_default().clone()
+    }
+
+    pub fn heal(&self) {
+        self.0.deaf_to_sigterm.end();
+        for trouble in self.0.troubles.take().into_values() {
+            trouble.failing.end();
+            trouble.hanging.end();
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The fake kernel, behind each of the traits through which an agent reaches its host.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::rc::Rc;
+use std::time::Duration;
+
+use agent::host::Sandboxes;
+use containerizer::host::{Fetcher, HostStep, Identity, Launcher, Program, Survivor};
+use futures::future::{LocalBoxFuture, ready};
+use futures::{FutureExt, TryFutureExt};
+use isolator::{Isolation, IsolatorError, Limitation, Subject};
+use process::Recipient;
+use process::time::Instant;
+use protocol::{ContainerId, v1};
+use provisioner::ProvisionError;
+
+use super::host::{Host, SIGKILL};
+use crate::sim::Step;
+
+const ROOTFS: &str = "rootfs";
+
+pub fn containerizer_parts(host: &Host) -> containerizer::Parts {
+    let isolator = |name: &'static str| {
+        (name.to_owned(), Box::new(FakeIsolator { host: host.clone(), name }) as Box<dyn Isolation>)
+    };
+    containerizer::Parts {
+        launcher: Rc::new(host.clone()),
+        fetcher: Rc::new(host.clone()),
+        isolators: vec![isolator("sim/cpu"), isolator("sim/mem")],
+        root_filesystems: Box::new(host.clone()),
+    }
+}
+
+/// The part of a sandbox's path that is this far from its end.
+fn part_of(sandbox: &Path, from_end: usize) -> &str {
+    sandbox.iter().nth_back(from_end).and_then(|part| part.to_str()).unwrap_or_default()
+}
+
+impl Sandboxes for Host {
+    fn create(&self, sandbox: &Path, _: Option<&str>) -> HostStep<Option<Identity>> {
+        let id = part_of(sandbox, 0).into();
+        self.change(&id, |remains| remains.task = Some((part_of(sandbox, 4).into(), part_of(sandbox, 2).into())));
+        self.step(Step::Sandbox, &id, |_, _| None)
+    }
+}
+
+impl Fetcher for Host {
+    fn fetch(&self, _: &[v1::command_info::Uri], sandbox: &Path, _: Option<&Identity>) -> HostStep<()> {
+        self.step(Step::Fetch, &part_of(sandbox, 0).into(), |_, _| ())
+    }
+}
+
+impl Launcher for Host {
+    fn recover(&self) -> HostStep<Vec<Survivor>> {
+        self.regain_agent();
+        let survivor = |id: ContainerId| Survivor { started: self.process(&id).map(|process| process.pid), id };
+        ready(Ok(self.containers_where(|remains| remains.process.is_some()).into_iter().map(survivor).collect()))
+            .boxed_local()
+    }
+
+    fn fork(&self, id: &ContainerId, program: Program) -> HostStep<u32> {
+        self.step(Step::Fork, id, move |host, id| host.fork(id, &program))
+    }
+
+    fn exec(&self, id: &ContainerId) -> HostStep<()> {
+        let started = self.step(Step::Exec, id, Self::exec);
+        started
+            .and_then(|started| ready(if started { Ok(()) } else { Err(io::Error::other("the process is gone")) }))
+            .boxed_local()
+    }
+
+    fn wait(&self, id: &ContainerId) -> LocalBoxFuture<'static, Option<ExitStatus>> {
+        let process = self.process(id);
+        async move { Some(ExitStatus::from_raw(process?.ended().await)) }.boxed_local()
+    }
+
+    fn terminate(&self, id: &ContainerId, grace: Duration) {
+        Self::terminate(self, id, grace);
+    }
+
+    fn kill(&self, id: &ContainerId) -> HostStep<()> {
+        self.step(Step::Kill, id, |host, id| {
+            host.process(id).iter().for_each(|process| process.end_at(Instant::now(), SIGKILL))
+        })
+    }
+
+    fn forget(&self, id: &ContainerId) -> LocalBoxFuture<'static, ()> {
+        Self::forget(self, id);
+        ready(()).boxed_local()
+    }
+}
+
+impl provisioner::Backend for Host {
+    fn recover(&mut self) -> provisioner::Step<Vec<ContainerId>> {
+        ready(Ok(self.containers_where(|remains| remains.parts.contains(ROOTFS)))).boxed_local()
+    }
+
+    /// Like each launch step here, it holds something from its start, so that one that fails must be cleaned up too.
+    fn provision(&mut self, id: &ContainerId, _: Option<&v1::Image>) -> provisioner::Step<Option<PathBuf>> {
+        self.change(id, |remains| remains.parts.insert(ROOTFS));
+        self.step(Step::Provision, id, |_, _| None).map_err(in_rootfs).boxed_local()
+    }
+
+    fn destroy(&mut self, id: &ContainerId) -> provisioner::Step<()> {
+        self.step(Step::Rootfs, id, |host, id| host.release(id, ROOTFS)).map_err(in_rootfs).boxed_local()
+    }
+}
+
+fn in_rootfs(cause: io::Error) -> ProvisionError {
+    ProvisionError::Io { path: ROOTFS.into(), cause }
+}
+
+struct FakeIsolator {
+    host: Host,
+    name: &'static str,
+}
+
+impl FakeIsolator {
+    /// A step that ends late, after its container was cleaned up, would leave something behind.
+    fn hold(&self, step: Step, id: &ContainerId) -> isolator::Step<()> {
+        let name = self.name;
+        self.host.change(id, |remains| remains.parts.insert(name));
+        isolator_step(
+            self.host.step(step, id, move |host, id| _ = host.change(id, |remains| remains.parts.insert(name))),
+        )
+    }
+}
+
+fn isolator_step(step: HostStep<()>) -> isolator::Step<()> {
+    step.map_err(|cause| IsolatorError { action: "simulated".to_owned(), cause }).boxed_local()
+}
+
+impl Isolation for FakeIsolator {
+    fn recover(&mut self, _: &[(Subject, u32)], _: Recipient<Limitation>) -> isolator::Step<Vec<ContainerId>> {
+        isolator::done(self.host.containers_where(|remains| remains.parts.contains(self.name)))
+    }
+
+    fn prepare(&mut self, container: &Subject) -> isolator::Step<()> {
+        self.host.change(&container.id, |remains| {
+            remains.resources = container.resources.clone() - &agent::executor_allowance()
+        });
+        self.hold(Step::Prepare, &container.id)
+    }
+
+    fn isolate(&mut self, id: &ContainerId, _: u32) -> isolator::Step<()> {
+        self.hold(Step::Isolate, id)
+    }
+
+    fn cleanup(&mut self, id: &ContainerId) -> isolator::Step<()> {
+        let name = self.name;
+        isolator_step(self.host.step(Step::Cleanup, id, move |host, id| host.release(id, name)))
+    }
+}

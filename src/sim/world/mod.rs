@@ -1,0 +1,266 @@
+//! The simulated cluster: real actors, booted on fake hosts.
+
+mod disk;
+mod host;
+mod host_traits;
+mod network;
+mod outage;
+mod switchboard;
+
+use std::cell::RefCell;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::rc::Rc;
+use std::time::Duration;
+
+use agent::Agent;
+use futures::future::LocalBoxFuture;
+use futures::{FutureExt, StreamExt};
+use master::Master;
+use process::observer::Observer;
+use process::time::Clock;
+use process::{Guard, Node, detach, runtime, time};
+use protocol::{Resources, v1};
+use rand::{RngExt, SeedableRng};
+use registrar::Registry;
+
+use self::disk::Disk;
+pub use self::host::Host;
+use self::network::Path;
+use self::outage::Outage;
+pub use self::switchboard::Switchboard;
+use super::watch::Watch;
+use super::{Behaviour, Fault, Random};
+use crate::api::MasterApi;
+
+pub const MAX_AGENTS: usize = 200_000;
+
+#[derive(Clone, Debug)]
+pub struct AgentSpec {
+    pub resources: Resources,
+    pub attributes: Vec<v1::Attribute>,
+    pub hostname: Option<String>,
+}
+
+/// All that a world is built from.
+pub struct Blueprint {
+    pub seed: u64,
+    pub master: master::Config,
+    pub agents: Vec<AgentSpec>,
+    pub timing: Timing,
+    pub commands: Rc<dyn Fn(&str) -> Behaviour>,
+    /// Sees every node.
+    pub observer: Option<Rc<dyn Observer>>,
+}
+
+/// In whole milliseconds, which is all that the virtual clock can tell apart.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// One way, between the master and an agent or a scheduler.
+    pub network: Duration,
+    pub disk_sync: Duration,
+    /// Each step of a launch or a destroy takes between nothing and this.
+    pub longest_step: Duration,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self { network: Duration::from_millis(1), disk_sync: Duration::from_millis(1), longest_step: Duration::ZERO }
+    }
+}
+
+impl Blueprint {
+    pub fn new(seed: u64) -> Self {
+        let (master, commands) = (master::Config::default(), Rc::new(Behaviour::of_shell));
+        Self { seed, master, agents: Vec::new(), timing: Timing::default(), commands, observer: None }
+    }
+}
+
+/// Starts tasks that belong to no node, and so outlive the crash of whichever node asked.
+#[derive(Clone)]
+pub struct Outside(futures::channel::mpsc::UnboundedSender<LocalBoxFuture<'static, ()>>);
+
+impl Outside {
+    fn new() -> Self {
+        let (sender, tasks) = futures::channel::mpsc::unbounded();
+        detach(tasks.for_each(async |task| detach(task)));
+        Self(sender)
+    }
+
+    pub fn run(&self, task: impl Future<Output = ()> + 'static) {
+        let _ = self.0.unbounded_send(task.boxed_local());
+    }
+}
+
+pub struct World {
+    pub watch: Rc<Watch>,
+    pub switchboard: Switchboard,
+    pub machines: Vec<Machine>,
+    pub clock: Clock,
+    master: RefCell<Option<Guard>>,
+    master_config: master::Config,
+    master_disk: Disk,
+    master_outage: Outage,
+    observer: Option<Rc<dyn Observer>>,
+    outside: Outside,
+    random: RefCell<Random>,
+}
+
+/// An agent's host, its disk and its way to the master, and the agent if it is running.
+pub struct Machine {
+    pub spec: AgentSpec,
+    pub host: Host,
+    pub disk: Disk,
+    pub path: Path,
+    running: RefCell<Option<(agent::Actors, Guard)>>,
+    outage: Outage,
+}
+
+impl Machine {
+    pub fn agent(&self) -> Option<agent::Actors> {
+        self.running.borrow().as_ref().map(|(actors, _)| actors.clone())
+    }
+}
+
+impl World {
+    pub async fn start(Blueprint { seed, master, agents, timing, commands, observer }: Blueprint) -> Rc<Self> {
+        let (watch, outside, mut random) = (Watch::start(), Outside::new(), Random::seed_from_u64(seed));
+        let switchboard = Switchboard::new(timing.network, watch.clone());
+        let surroundings = Rc::new(host::Surroundings {
+            watch: watch.clone(),
+            switchboard: switchboard.clone(),
+            commands,
+            longest_step: timing.longest_step,
+            random: RefCell::new(Random::seed_from_u64(random.random())),
+        });
+        let machine = |spec: AgentSpec| Machine {
+            host: Host::new(surroundings.clone(), spec.resources.clone()),
+            disk: Disk::new(timing.disk_sync),
+            path: Path::new(timing.network, switchboard.clone(), outside.clone()),
+            running: RefCell::new(None),
+            outage: Outage::default(),
+            spec,
+        };
+        let world = Rc::new(Self {
+            machines: agents.into_iter().map(machine).collect(),
+            watch,
+            switchboard,
+            clock: Clock::starting_now(),
+            master: RefCell::new(None),
+            master_config: master,
+            master_disk: Disk::new(timing.disk_sync),
+            master_outage: Outage::default(),
+            observer,
+            outside,
+            random: RefCell::new(random),
+        });
+        world.boot_master().await;
+        futures::future::join_all((0..world.machines.len()).map(|agent| world.boot_agent(agent))).await;
+        world
+    }
+
+    fn node(&self, name: String) -> Node {
+        let node = Node::simulated(name, self.clock, self.random.borrow_mut().random());
+        node.observe(self.watch.clone());
+        self.observer.iter().for_each(|observer| node.observe(observer.clone()));
+        node
+    }
+
+    async fn boot_master(&self) {
+        let (node, config, disk) =
+            (self.node("master".to_owned()), self.master_config.clone(), self.master_disk.clone());
+        let registry = Registry::read(&disk.records()).expect("a simulated disk damages nothing");
+        let (actors, guard) = runtime::boot(move || Master::spawn(&node, config, Rc::new(disk), registry)).await;
+        self.switchboard.set_master(Some(MasterApi::new(actors)));
+        self.master.replace(Some(guard));
+    }
+
+    async fn boot_agent(&self, number: usize) {
+        let (Machine { spec, host, disk, path, running, .. }, name) =
+            (&self.machines[number], format!("agent{number}"));
+        let config = agent::Config {
+            address: address_of(number),
+            hostname: spec.hostname.clone().unwrap_or_else(|| name.clone()),
+            resources: spec.resources.clone(),
+            attributes: spec.attributes.clone(),
+            ..agent::Config::default()
+        };
+        let parts = agent::Parts {
+            master: Rc::new(path.clone()),
+            sandboxes: Rc::new(host.clone()),
+            containerizer: host_traits::containerizer_parts(host),
+            store: Rc::new(disk.clone()),
+            checkpoints: disk.records(),
+        };
+        let (node, watch) = (self.node(name.clone()), self.watch.clone());
+        let start = move || {
+            let (actors, halted) = Agent::spawn(&node, config, parts).expect("an agent restarts as it was");
+            detach(halted.map(move |error| {
+                error.into_iter().for_each(|error| watch.violate("agents go on", format!("{name}: {error}")))
+            }));
+            actors
+        };
+        running.replace(Some(runtime::boot(start).await));
+    }
+
+    pub fn inject(self: &Rc<Self>, fault: &Fault) {
+        let until = time::deadline(fault.lasting());
+        match *fault {
+            Fault::Delay { agent, by, .. } => self.machines[agent].path.slow_down(by, until),
+            Fault::Cut { agent } => self.machines[agent].path.cut(),
+            Fault::Partition { agent, .. } => self.machines[agent].path.partition(until),
+            Fault::SchedulerDisconnect { ref framework, .. } => self.switchboard.disconnect(framework, until),
+            Fault::TaskCrash { agent } => self.machines[agent].host.crash_a_task(),
+            Fault::IgnoreSigterm { agent, .. } => self.machines[agent].host.ignore_sigterm(until),
+            Fault::StepFails { agent, step, .. } => self.machines[agent].host.fail(step, until),
+            Fault::StepHangs { agent, step, .. } => self.machines[agent].host.hang(step, until),
+            Fault::KillDuring { agent, step } => self.machines[agent].host.kill_during(step),
+            Fault::AgentRestart { agent, .. } => {
+                let (machine, world) = (&self.machines[agent], self.clone());
+                machine.outage.extend(until);
+                if machine.running.take().is_some() {
+                    self.outside.run(async move {
+                        runtime::settle().await;
+                        world.machines[agent].host.lose_agent();
+                        world.machines[agent].outage.over().await;
+                        world.boot_agent(agent).await;
+                    });
+                }
+            }
+            Fault::MasterRestart { .. } => {
+                let world = self.clone();
+                self.master_outage.extend(until);
+                if self.master.take().is_some() {
+                    self.switchboard.set_master(None);
+                    self.outside.run(async move {
+                        runtime::settle().await;
+                        world.master_outage.over().await;
+                        world.boot_master().await;
+                    });
+                }
+            }
+        }
+    }
+
+    pub fn heal(&self) {
+        self.master_outage.end();
+        self.switchboard.heal();
+        for machine in &self.machines {
+            machine.outage.end();
+            machine.path.heal();
+            machine.host.heal();
+        }
+    }
+
+    /// Ends every node. The world's tasks and nodes refer to each other, so none would otherwise be freed.
+    pub fn demolish(&self) {
+        self.master.take();
+        self.switchboard.set_master(None);
+        self.machines.iter().for_each(|machine| drop(machine.running.take()));
+    }
+}
+
+/// In the block that is set aside for benchmarks. Nothing is ever sent there.
+pub fn address_of(agent: usize) -> SocketAddr {
+    let ip = u32::from(Ipv4Addr::new(198, 18, 0, 1)).wrapping_add(u32::try_from(agent).unwrap_or(u32::MAX));
+    (Ipv4Addr::from(ip), 5051).into()
+}

@@ -1,0 +1,11 @@
+//! The binary, on real processes and loopback.
+
+#![allow(clippy::unwrap_used, clippy::disallowed_methods, reason = "these are tests, on the real clock")]
+
+mod daemons;
+#[path = "../../docs/examples/batch/framework.rs"]
+mod example;
+mod rig;
+mod run;
+mod sim;
+mod tasks;
