@@ -9,6 +9,7 @@ mod daemon;
 mod http;
 pub mod sim;
 mod text;
+mod trace;
 
 /// The `mesolith` command. It is public only so that the binary can call it.
 #[doc(hidden)]

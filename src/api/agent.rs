@@ -13,18 +13,22 @@ use protocol::v1::agent::{Call, Response, call::Type};
 use protocol::v1::executor;
 
 use super::files::SandboxFile;
-use super::{Answer, ApiError, agent_views as views, authorize, metric_list, required, version_info};
+use super::{
+    Answer, ApiError, Observable, agent_views as views, authorize, metric_list, required, version_info, with_counters,
+};
+use crate::trace::Instruments;
 
 #[derive(Clone)]
 pub struct AgentApi {
     pub actors: agent::Actors,
+    pub instruments: Instruments,
     work_dir: PathBuf,
     authorizer: Arc<dyn Authorizer>,
 }
 
 impl AgentApi {
-    pub fn new(actors: agent::Actors, work_dir: PathBuf) -> Self {
-        Self { actors, work_dir, authorizer: Arc::new(PermitAll) }
+    pub fn new(actors: agent::Actors, work_dir: PathBuf, instruments: Instruments) -> Self {
+        Self { actors, instruments, work_dir, authorizer: Arc::new(PermitAll) }
     }
 
     fn authorize(&self, caller: &Caller, action: Action<'_>) -> Result<(), ApiError> {
@@ -33,7 +37,7 @@ impl AgentApi {
 
     pub async fn metrics(&self, caller: &Caller) -> Result<Metrics, ApiError> {
         self.authorize(caller, Action::ViewCluster)?;
-        Ok(self.actors.agent.ask(GetMetrics).await?)
+        Ok(with_counters(self.actors.agent.ask(GetMetrics).await?, Some(&self.instruments)))
     }
 
     /// The file at a path in a sandbox, given either in full or from `/frameworks` on.
@@ -106,5 +110,11 @@ impl AgentApi {
             other => return Err(ApiError::Unsupported(other.as_str_name())),
         }
         Ok(Answer::Ready(reply))
+    }
+}
+
+impl Observable for AgentApi {
+    fn instruments(&self, caller: &Caller) -> Result<&Instruments, ApiError> {
+        self.authorize(caller, Action::ViewTraces).map(|()| &self.instruments)
     }
 }

@@ -12,11 +12,16 @@ use protocol::v1::master::response::{self, Type as Answered};
 use protocol::v1::master::{Call, Response, call::Type};
 use protocol::v1::scheduler;
 
-use super::{Answer, ApiError, authorize, master_views as views, metric_list, required, version_info};
+use super::{
+    Answer, ApiError, Observable, authorize, master_views as views, metric_list, required, version_info, with_counters,
+};
+use crate::trace::Instruments;
 
 #[derive(Clone)]
 pub struct MasterApi {
     pub actors: master::Actors,
+    /// A simulated master has none.
+    pub instruments: Option<Instruments>,
     authorizer: Arc<dyn Authorizer>,
 }
 
@@ -45,8 +50,8 @@ impl From<CallError> for ApiError {
 }
 
 impl MasterApi {
-    pub fn new(actors: master::Actors) -> Self {
-        Self { actors, authorizer: Arc::new(PermitAll) }
+    pub fn new(actors: master::Actors, instruments: Option<Instruments>) -> Self {
+        Self { actors, instruments, authorizer: Arc::new(PermitAll) }
     }
 
     fn authorize(&self, caller: &Caller, action: Action<'_>) -> Result<(), ApiError> {
@@ -84,7 +89,7 @@ impl MasterApi {
 
     pub async fn metrics(&self, caller: &Caller) -> Result<Metrics, ApiError> {
         self.authorize(caller, Action::ViewCluster)?;
-        Ok(self.actors.master.ask(GetMetrics).await?)
+        Ok(with_counters(self.actors.master.ask(GetMetrics).await?, self.instruments.as_ref()))
     }
 
     /// A call that changes something has no response.
@@ -125,6 +130,13 @@ impl MasterApi {
             other => return Err(ApiError::Unsupported(other.as_str_name())),
         }
         Ok(Answer::Ready(Some(answering(kind, reply))))
+    }
+}
+
+impl Observable for MasterApi {
+    fn instruments(&self, caller: &Caller) -> Result<&Instruments, ApiError> {
+        self.authorize(caller, Action::ViewTraces)?;
+        self.instruments.as_ref().ok_or(ApiError::Unsupported("Tracing a simulated master"))
     }
 }
 

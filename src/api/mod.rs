@@ -13,6 +13,13 @@ use protocol::{MESOS_VERSION, v1};
 pub use self::agent::AgentApi;
 pub use self::master::{MasterApi, Receipt, Subscription};
 
+use crate::trace::Instruments;
+
+/// A daemon whose actors can be looked into.
+pub trait Observable {
+    fn instruments(&self, caller: &Caller) -> Result<&Instruments, ApiError>;
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
     #[error("'{0}' is required")]
@@ -92,6 +99,14 @@ fn required<T>(field: Option<T>, name: &'static str) -> Result<T, ApiError> {
 
 fn version_info() -> v1::VersionInfo {
     v1::VersionInfo { version: MESOS_VERSION.to_owned(), ..v1::VersionInfo::default() }
+}
+
+fn with_counters(mut metrics: Metrics, instruments: Option<&Instruments>) -> Metrics {
+    instruments
+        .into_iter()
+        .flat_map(Instruments::counters)
+        .for_each(|(name, count)| metrics.set(format!("mesolith/{name}"), count as f64));
+    metrics
 }
 
 fn metric_list(metrics: Metrics) -> Vec<v1::Metric> {

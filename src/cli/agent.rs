@@ -16,7 +16,7 @@ use protocol::{Role, attributes, duration, v1};
 use super::Failure;
 use super::flags::{LogFlags, NetworkFlags};
 use crate::client::{http_client, parse_address};
-use crate::daemon::{self, AgentSite, Listening};
+use crate::daemon::{self, AgentSite, Instrumented, Listening, TraceFlags};
 use crate::http::{self, link::MasterDialer};
 
 /// Run an agent, which runs tasks on this host
@@ -88,6 +88,8 @@ pub struct Args {
     network: NetworkFlags,
     #[command(flatten)]
     log: LogFlags,
+    #[command(flatten)]
+    trace: TraceFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -119,17 +121,20 @@ pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
             is_durable: true,
             master: Rc::new(MasterDialer { http: http_client(), master }),
         };
+        let agent = Instrumented::new("agent", args.trace)?;
         let resources = config.resources.clone();
-        let (api, halted) =
-            daemon::start_agent(&daemon::node("agent")?, agent::Config { address, hostname, ..config }, site)?;
+        let (api, halted) = daemon::start_agent(&agent, agent::Config { address, hostname, ..config }, site)?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!("agent listening at {address}, with {resources}");
         process::detach(http::serve_agent(listener, api));
         tokio::select! {
-            biased;
-            Ok(error) = halted => Err(error.into()),
-            () = stop => Ok(ExitCode::SUCCESS),
+                    biased;
+                    Ok(error) = halted => Err(error.into()),
+                    () = stop => {
+         daemon::flush_spans(&agent.instruments).await;
+         Ok(ExitCode::SUCCESS)
         }
+                }
     })
 }
 

@@ -9,8 +9,9 @@ use super::Failure;
 use super::agent::declared_resources;
 use super::flags::LogFlags;
 use crate::daemon::guest::Guest;
-use crate::daemon::{self, Endpoint, Listening};
+use crate::daemon::{self, Endpoint, Listening, TraceFlags};
 use crate::http;
+use crate::text::print_line;
 
 /// Run a master and its agents in one process, on loopback, until Ctrl-C
 ///
@@ -32,6 +33,8 @@ pub struct Args {
     resources: Option<String>,
     #[command(flatten)]
     log: LogFlags,
+    #[command(flatten)]
+    trace: TraceFlags,
 }
 
 pub fn main(args: Args) -> Result<ExitCode, Failure> {
@@ -41,14 +44,14 @@ pub fn main(args: Args) -> Result<ExitCode, Failure> {
         let stop = daemon::stop_requested()?;
         let listen = |port| Endpoint::at((Ipv4Addr::LOCALHOST, port).into()).listen();
         let Listening { listener, address: master, .. } = listen(args.port).await?;
-        let mut cluster = Guest::start(master)?;
+        let mut cluster = Guest::start(master, args.trace)?;
         process::detach(http::serve_master(listener, cluster.master.clone()));
         for _ in 0..args.agents {
             let Listening { listener, address, .. } = listen(0).await?;
             process::detach(http::serve_agent(listener, cluster.add_agent(address, declared.clone())?));
         }
-        println!("The master is at {master}, and sandboxes are in {}. Try:", cluster.folder().display());
-        println!("  mesolith run --master {master} -- echo hello");
+        print_line(format!("The master is at {master}, and sandboxes are in {}. Try:", cluster.folder().display()))?;
+        print_line(format!("  mesolith run --master {master} -- echo hello"))?;
         stop.await;
         cluster.stop().await?;
         Ok(ExitCode::SUCCESS)

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 
 use super::Failure;
 use super::flags::{LogFlags, NetworkFlags};
-use crate::daemon::{self, Listening, MasterFlags};
+use crate::daemon::{self, Instrumented, Listening, MasterFlags, TraceFlags};
 use crate::http;
 
 /// Run a master, which offers its agents' resources to frameworks
@@ -35,6 +35,8 @@ pub struct Args {
     network: NetworkFlags,
     #[command(flatten)]
     log: LogFlags,
+    #[command(flatten)]
+    trace: TraceFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -56,15 +58,13 @@ pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
     daemon::run(async {
         let stop = daemon::stop_requested()?;
         let Listening { listener, address, hostname } = args.network.endpoint(args.port).listen().await?;
-        let api = daemon::start_master(
-            &daemon::node("master")?,
-            master::Config { address, hostname, ..config },
-            work_dir.as_deref(),
-        )?;
+        let master = Instrumented::new("master", args.trace)?;
+        let api = daemon::start_master(&master, master::Config { address, hostname, ..config }, work_dir.as_deref())?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!("master listening at {address}");
         process::detach(http::serve_master(listener, api));
         stop.await;
+        daemon::flush_spans(&master.instruments).await;
         Ok(ExitCode::SUCCESS)
     })
 }

@@ -6,18 +6,21 @@ mod local;
 mod master;
 mod run;
 mod sim;
+mod top;
+mod trace;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::client::{self, Client};
 use crate::text::one_line;
 
 type Failure = Box<dyn std::error::Error>;
 
 /// A cluster manager that speaks the APIs of Apache Mesos.
 #[derive(Parser)]
-#[command(name = "mesolith", version, max_term_width = 120)]
+#[command(name = "mesolith", version, propagate_version = true, max_term_width = 120)]
 #[command(after_help = "Examples:
   mesolith run -- echo hello
   mesolith local --agents 3
@@ -34,8 +37,30 @@ enum Command {
     Run(run::Args),
     Local(local::Args),
     Sim(sim::Args),
+    Trace(trace::Args),
+    Top(top::Args),
     Master(Box<master::Args>),
     Agent(Box<agent::Args>),
+}
+
+/// For the commands that ask a running cluster.
+#[derive(clap::Args)]
+struct MasterAddress {
+    /// The cluster's master
+    #[arg(
+        long,
+        value_name = "HOST:PORT",
+        env = "MESOS_MASTER",
+        hide_env_values = true,
+        default_value = "127.0.0.1:5050"
+    )]
+    master: String,
+}
+
+impl MasterAddress {
+    fn client(&self) -> Result<Client, client::Error> {
+        Client::new(&self.master)
+    }
 }
 
 pub fn main() -> ExitCode {
@@ -61,6 +86,8 @@ fn execute() -> Result<ExitCode, Failure> {
         Command::Run(args) => run::main(args),
         Command::Local(args) => local::main(args),
         Command::Sim(args) => sim::main(&args),
+        Command::Trace(args) => trace::main(args),
+        Command::Top(args) => top::main(&args),
         Command::Master(args) => master::main(*args, &line.warnings),
         Command::Agent(args) => agent::main(*args, &line.warnings),
     }

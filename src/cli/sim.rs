@@ -1,9 +1,11 @@
 //! `mesolith sim`.
 
 use std::collections::BTreeMap;
+use std::io::BufWriter;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::rc::Rc;
 use std::sync::{Mutex, PoisonError, mpsc};
 
 use indicatif::ProgressBar;
@@ -14,6 +16,7 @@ use crate::sim::report::{self, Outcome};
 use crate::sim::scenario::Scenario;
 use crate::sim::workload::{Workload, read_nodes};
 use crate::text::print_line;
+use crate::trace::chrome;
 
 /// More runs than this do not fit side by side.
 const MOST_COLUMNS: usize = 8;
@@ -56,6 +59,9 @@ pub struct Args {
     /// Write a self-contained page with plots
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
+    /// Write every span of the run as Chrome trace events, which Perfetto opens
+    #[arg(long, value_name = "FILE.json", conflicts_with = "seeds")]
+    trace: Option<PathBuf>,
 }
 
 pub fn main(args: &Args) -> Result<ExitCode, Failure> {
@@ -68,15 +74,31 @@ pub fn main(args: &Args) -> Result<ExitCode, Failure> {
     };
     let report = args.report.as_ref().map(create).transpose()?;
 
+    if args.trace.is_some() && count > 1 {
+        return Err("--trace takes one scenario".into());
+    }
+    let trace = args.trace.as_ref().map(create).transpose()?;
+
     let (mut shown, mut failed, mut messages) = (Vec::new(), 0, 0);
     let progress =
         if count > 1 { ProgressBar::new(count) } else { ProgressBar::new_spinner().with_message("simulating") };
     progress.enable_steady_tick(std::time::Duration::from_millis(100));
     let runs = seeds.flat_map(|seed| scenarios.iter().map(move |scenario| (seed, scenario)));
-    let run = |(seed, scenario): (u64, &Option<Scenario>)| {
-        replay(&scenario.clone().unwrap_or_else(|| Scenario::chaos(seed)), seed, None)
+    let run = |(seed, scenario): (u64, &Option<Scenario>)| -> std::io::Result<Outcome> {
+        let stream = trace
+            .as_ref()
+            .map(std::fs::File::try_clone)
+            .transpose()?
+            .map(|file| Rc::new(chrome::Stream::new(BufWriter::new(file))));
+        let outcome = replay(
+            &scenario.clone().unwrap_or_else(|| Scenario::chaos(seed)),
+            seed,
+            stream.clone().map(|stream| stream as _),
+        );
+        stream.map_or(Ok(()), |stream| stream.finish()).map(|()| outcome)
     };
     in_order_on_all_cores(runs, run, |outcome| {
+        let outcome = outcome.map_err(|error| format!("cannot write the trace: {error}"))?;
         progress.inc(1);
         (failed, messages) = (failed + u64::from(!outcome.violations.is_empty()), messages + outcome.messages);
         progress.suspend(|| args.announce(&outcome))?;

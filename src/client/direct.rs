@@ -4,12 +4,19 @@ use futures::{FutureExt, StreamExt};
 use protocol::authorization::Caller;
 
 use super::{Error, Events, Reply, Transport, v1};
-use crate::api::{AgentApi, ApiError, MasterApi, Subscription};
+use crate::api::{AgentApi, ApiError, MasterApi, Observable, Subscription};
+use crate::trace::{Query, Recording};
 
 pub struct Direct {
     pub master: MasterApi,
     /// The only agent, if its API is to be reached.
     pub agent: Option<AgentApi>,
+}
+
+impl Direct {
+    fn agent(&self, address: &str) -> Result<&AgentApi, ApiError> {
+        self.agent.as_ref().ok_or_else(|| ApiError::NotFound(format!("the agent at {address}")))
+    }
 }
 
 impl From<ApiError> for Error {
@@ -36,11 +43,18 @@ impl Transport for Direct {
         async move { Ok(self.master.operate(&Caller::default(), call).await?.finish()?.unwrap_or_default()) }.boxed()
     }
 
-    fn operate_agent<'a>(&'a self, address: &'a str, call: v1::agent::Call) -> Reply<'a, v1::agent::Response> {
+    fn trace<'a>(&'a self, agent: Option<&'a str>, query: Query) -> Reply<'a, Recording> {
         async move {
-            let agent = self.agent.as_ref().ok_or_else(|| ApiError::NotFound(format!("the agent at {address}")))?;
-            Ok(agent.operate(&Caller::default(), call).await?.finish()?)
+            let daemon: &dyn Observable = match agent {
+                Some(address) => self.agent(address)?,
+                None => &self.master,
+            };
+            Ok(daemon.instruments(&Caller::default())?.recording(query)())
         }
         .boxed()
+    }
+
+    fn operate_agent<'a>(&'a self, address: &'a str, call: v1::agent::Call) -> Reply<'a, v1::agent::Response> {
+        async move { Ok(self.agent(address)?.operate(&Caller::default(), call).await?.finish()?) }.boxed()
     }
 }

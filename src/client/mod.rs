@@ -36,11 +36,13 @@ pub use budget::{Budget, shell_task};
 pub(crate) use direct::Direct;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
-pub(crate) use over_http::{STREAM_ID_HEADER, http_client, parse_address, root_cause};
+pub(crate) use over_http::{OverHttp, STREAM_ID_HEADER, http_client, parse_address, root_cause};
 pub use protocol::ids::{AgentId, ExecutorId, FrameworkId, OfferId, OperationId, ResourceProviderId, TaskId};
 /// The messages of Mesos's v1 APIs.
 pub use protocol::v1;
 pub use scheduler::{Event, Scheduler};
+
+use crate::trace::{Query, Recording};
 
 /// Why a call failed, or a subscription ended.
 #[derive(Debug, thiserror::Error)]
@@ -85,6 +87,8 @@ pub(crate) trait Transport: Send + Sync {
     fn schedule<'a>(&'a self, stream_id: &'a str, call: v1::scheduler::Call) -> Reply<'a, ()>;
     fn operate(&self, call: v1::master::Call) -> Reply<'_, v1::master::Response>;
     fn operate_agent<'a>(&'a self, agent: &'a str, call: v1::agent::Call) -> Reply<'a, v1::agent::Response>;
+    /// The spans of the master, or of the agent at that address.
+    fn trace<'a>(&'a self, agent: Option<&'a str>, query: Query) -> Reply<'a, Recording>;
 }
 
 /// A way to a cluster. Clones share their connections.
@@ -94,7 +98,7 @@ pub struct Client(Arc<dyn Transport>);
 impl Client {
     /// A client of the master at `HOST:PORT`. Nothing is sent until the first call.
     pub fn new(master: &str) -> Result<Self, Error> {
-        Ok(Self::over(over_http::OverHttp::new(master)?))
+        Ok(Self::over(OverHttp::new(master)?))
     }
 
     pub(crate) fn over(transport: impl Transport + 'static) -> Self {
@@ -119,6 +123,10 @@ impl Client {
     /// Makes a call of the operator API of the agent at `HOST:PORT`.
     pub async fn operate_agent(&self, agent: &str, call: v1::agent::Call) -> Result<v1::agent::Response, Error> {
         self.0.operate_agent(agent, call).await
+    }
+
+    pub(crate) async fn trace(&self, agent: Option<&str>, query: Query) -> Result<Recording, Error> {
+        self.0.trace(agent, query).await
     }
 
     /// A call of the master's operator API that has no arguments.

@@ -5,16 +5,20 @@ use std::time::Duration;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use protocol::wire::{Encoding, Shaped, recordio};
 use reqwest::{RequestBuilder, Response, Url, header};
+use serde::de::DeserializeOwned;
 use tokio_util::codec::FramedRead;
 use tokio_util::io::StreamReader;
 
 use super::{Error, Events, Reply, Transport, v1};
+use crate::trace::{Query, Recording};
 
 pub const STREAM_ID_HEADER: &str = "Mesos-Stream-Id";
 const ENCODING: Encoding = Encoding::Protobuf;
 const SCHEDULER: &str = "/api/v1/scheduler";
 const OPERATOR: &str = "/api/v1";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Somebody is waiting at a terminal.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Daemons are inside the cluster, so no proxy stands before them.
@@ -66,6 +70,21 @@ impl OverHttp {
             .body(ENCODING.encode(call))
     }
 
+    /// One of our own routes, on the master or on the agent at that address.
+    pub async fn get_json<T: DeserializeOwned>(
+        &self,
+        agent: Option<&str>,
+        path: &str,
+        query: &[(&str, Option<&str>)],
+    ) -> Result<T, Error> {
+        let mut url = agent.map_or_else(|| Ok(self.master.clone()), parse_address)?;
+        url.set_path(path);
+        url.query_pairs_mut().extend_pairs(query.iter().filter_map(|(name, value)| Some((name, (*value)?))));
+        let response = send(&url, self.http.get(url.clone()).timeout(QUERY_TIMEOUT)).await?;
+        serde_json::from_slice(&response.bytes().await.map_err(|error| unreachable(&url, &error))?)
+            .map_err(|error| unreachable(&url, &error))
+    }
+
     async fn ask<R: Shaped>(&self, daemon: &Url, call: impl Shaped) -> Result<R, Error> {
         let response = send(daemon, self.post(daemon, OPERATOR, &call).timeout(CALL_TIMEOUT)).await?;
         let body = response.bytes().await.map_err(|error| unreachable(daemon, &error))?;
@@ -109,6 +128,14 @@ impl Transport for OverHttp {
 
     fn operate(&self, call: v1::master::Call) -> Reply<'_, v1::master::Response> {
         self.ask(&self.master, call).boxed()
+    }
+
+    fn trace<'a>(&'a self, agent: Option<&'a str>, Query { task, framework }: Query) -> Reply<'a, Recording> {
+        async move {
+            self.get_json(agent, "/mesolith/trace", &[("task", task.as_deref()), ("framework", framework.as_deref())])
+                .await
+        }
+        .boxed()
     }
 
     fn operate_agent<'a>(&'a self, agent: &'a str, call: v1::agent::Call) -> Reply<'a, v1::agent::Response> {

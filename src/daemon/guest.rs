@@ -18,27 +18,33 @@ use protocol::link::{ToAgent, ToMaster};
 use protocol::resources::Resource;
 use tempfile::TempDir;
 
-use super::{AgentSite, DaemonError, cannot, detect_resources, node, prepare_work_dir, start_agent, start_master};
+use super::{
+    AgentSite, DaemonError, Instrumented, TraceFlags, cannot, detect_resources, flush_spans, prepare_work_dir,
+    start_agent, start_master,
+};
 use crate::api::{AgentApi, MasterApi};
 
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Guest {
     folder: TempDir,
+    flags: TraceFlags,
     pub master: MasterApi,
     pub agents: Vec<AgentApi>,
 }
 
 impl Guest {
-    pub fn start(address: SocketAddr) -> Result<Self, DaemonError> {
+    pub fn start(address: SocketAddr, flags: TraceFlags) -> Result<Self, DaemonError> {
         let private = Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new()
             .prefix("mesolith-")
             .permissions(private)
             .tempdir()
             .map_err(cannot("make a temporary folder"))?;
-        let master = start_master(&node("master")?, master::Config { address, ..master::Config::default() }, None)?;
-        Ok(Self { folder, master, agents: Vec::new() })
+        let daemon = Instrumented::new("master", flags)?;
+        daemon.record_a_panic_in(folder.path());
+        let master = start_master(&daemon, master::Config { address, ..master::Config::default() }, None)?;
+        Ok(Self { folder, flags, master, agents: Vec::new() })
     }
 
     /// Its tasks run as our own user, whichever they name, and do not outlive it.
@@ -60,7 +66,7 @@ impl Guest {
             recovery_timeout: Duration::ZERO,
             ..agent::Config::default()
         };
-        let (api, _) = start_agent(&node(&name)?, config, site)?;
+        let (api, _) = start_agent(&Instrumented::new(&name, self.flags)?, config, site)?;
         self.agents.push(api.clone());
         Ok(api)
     }
@@ -75,6 +81,7 @@ impl Guest {
         if time::within(SHUTDOWN_TIMEOUT, stopped).await.is_err() {
             tracing::error!("some tasks have not ended after {SHUTDOWN_TIMEOUT:?}");
         }
+        join_all(self.agents.iter().map(|api| &api.instruments).chain(&self.master.instruments).map(flush_spans)).await;
         let action = format!("remove {}", self.folder().display());
         make_removable(self.folder());
         self.folder.close().map_err(cannot(action))

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use nix::sys::resource::{Resource as Limit, getrlimit, setrlimit};
 use protocol::resources::{Kind, Ranges, Reservation, Resource, Value};
 use protocol::{Resources, Role, Scalar};
 
@@ -39,14 +38,6 @@ pub fn detect_resources(
 
 fn less_the_systems_share(total: u64, share: u64) -> u64 {
     total - share.min(total / 2)
-}
-
-/// A master has a connection for each agent, and an agent one for each container.
-pub fn raise_descriptor_limit() {
-    if let Ok((_, most)) = getrlimit(Limit::RLIMIT_NOFILE) {
-        // If it cannot be raised, the old limit merely stays.
-        let _ = setrlimit(Limit::RLIMIT_NOFILE, most, most);
-    }
 }
 
 #[cfg(test)]

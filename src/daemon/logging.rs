@@ -1,22 +1,27 @@
-//! Where the log goes.
+//! Where the log goes, and what its lines look like.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use tracing::Level;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::registry::LookupSpan;
 
 use super::{DaemonError, cannot};
 
 pub struct Logging {
     pub level: Level,
+    pub is_json: bool,
     pub to_stderr: bool,
     pub file: Option<PathBuf>,
 }
 
 impl Logging {
     /// For commands whose output is their own.
-    pub const ERRORS_ONLY: Self = Self { level: Level::ERROR, to_stderr: true, file: None };
+    pub const ERRORS_ONLY: Self = Self { level: Level::ERROR, is_json: false, to_stderr: true, file: None };
 
     pub fn start(self) -> Result<(), DaemonError> {
         let open = |path: PathBuf| {
@@ -27,8 +32,36 @@ impl Logging {
             opened.map_err(cannot(format!("write the log to {}", path.display())))
         };
         let sink = std::sync::Arc::new(Sink { to_stderr: self.to_stderr, file: self.file.map(open).transpose()? });
-        tracing_subscriber::fmt().with_max_level(self.level).with_target(false).with_writer(sink).init();
+        tracing_subscriber::fmt()
+            .with_max_level(self.level)
+            .event_format(Line { is_json: self.is_json })
+            .with_writer(sink)
+            .init();
         Ok(())
+    }
+}
+
+/// One line for each event, with the trace that it belongs to.
+struct Line {
+    is_json: bool,
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Line {
+    fn format_event(&self, context: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &Event<'_>) -> std::fmt::Result {
+        let (mut time, mut message) = (String::new(), String::new());
+        SystemTime.format_time(&mut Writer::new(&mut time))?;
+        context.format_fields(Writer::new(&mut message), event)?;
+        let (level, trace_id) =
+            (event.metadata().level().as_str(), process::trace::current().map(|at| at.trace.to_string()));
+        if self.is_json {
+            return writeln!(
+                out,
+                "{}",
+                serde_json::json!({"timestamp": time, "level": level, "message": message, "trace_id": trace_id})
+            );
+        }
+        let trace = trace_id.map(|id| format!(" trace={id}")).unwrap_or_default();
+        writeln!(out, "{time} {level:>5} {}{trace}", crate::text::printable(&message))
     }
 }
 

@@ -3,6 +3,7 @@
 mod endpoint;
 pub mod guest;
 mod host;
+mod instrumented;
 pub mod logging;
 mod master_flags;
 mod sandboxes;
@@ -16,17 +17,15 @@ use agent::{Agent, AgentError, Halted};
 use containerizer::host::NoFetcher;
 use containerizer::supervisor::{Folders, PosixLauncher};
 use master::Master;
-use process::Node;
 use process::link::Dialer;
 use process::store::{MemoryStore, Records, Store};
-use process::time::Clock;
 use protocol::link::{ToAgent, ToMaster};
-use rand::TryRng;
 use registrar::{Registry, RegistryError};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::endpoint::{Endpoint, Listening};
 pub use self::host::detect_resources;
+pub use self::instrumented::{Instrumented, TraceFlags, flush_spans};
 pub use self::master_flags::MasterFlags;
 use self::store::{RedbStore, StoreError};
 use crate::api::{AgentApi, MasterApi};
@@ -58,27 +57,38 @@ pub fn run<T, E: From<DaemonError>>(main: impl Future<Output = Result<T, E>>) ->
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
+        instrumented::write_last_words();
         std::process::abort();
     }));
-    host::raise_descriptor_limit();
+    containerizer::supervisor::raise_descriptor_limit();
     process::runtime::run_real(main).map_err(cannot("start the runtime"))?
 }
 
-pub fn node(name: &str) -> Result<Node, DaemonError> {
-    let mut seed = [0; 32];
-    rand::rngs::SysRng.try_fill_bytes(&mut seed).map_err(io::Error::other).map_err(cannot("get random numbers"))?;
-    Ok(Node::new(name, Clock::System, seed))
-}
-
-/// Resolves at SIGTERM or SIGINT, which from this call on no longer end the process.
+/// Resolves at SIGTERM, SIGINT or, unless `nohup` has had it ignored, SIGHUP, which from this call on no longer end the process.
 pub fn stop_requested() -> Result<impl Future<Output = ()>, DaemonError> {
     let listen = |kind| signal(kind).map_err(cannot("listen for signals"));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let hang_up = hang_up()?;
     Ok(async move {
         tokio::select! {
             biased;
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
+            () = hang_up => {}
+        }
+    })
+}
+
+/// Listening for a signal would undo `nohup`, so one that is ignored never comes.
+pub fn hang_up() -> Result<impl Future<Output = ()>, DaemonError> {
+    let is_ignored =
+        procfs::process::Process::myself().and_then(|this| this.status()).is_ok_and(|status| status.sigign & 1 != 0);
+    let listener =
+        (!is_ignored).then(|| signal(SignalKind::hangup())).transpose().map_err(cannot("listen for signals"))?;
+    Ok(async move {
+        match listener {
+            Some(mut listener) => drop(listener.recv().await),
+            None => std::future::pending().await,
         }
     })
 }
@@ -100,9 +110,17 @@ fn open_store(file: Option<PathBuf>, format: u32) -> Result<(Rc<dyn Store>, Reco
 }
 
 /// With no work dir, the registry is not kept.
-pub fn start_master(node: &Node, config: master::Config, work_dir: Option<&Path>) -> Result<MasterApi, DaemonError> {
+pub fn start_master(
+    daemon: &Instrumented,
+    config: master::Config,
+    work_dir: Option<&Path>,
+) -> Result<MasterApi, DaemonError> {
+    work_dir.inspect(|folder| daemon.record_a_panic_in(folder));
     let (store, records) = open_store(work_dir.map(|dir| dir.join("meta/registry.redb")), registrar::FORMAT)?;
-    Ok(MasterApi::new(Master::spawn(node, config, store, Registry::read(&records)?)))
+    Ok(MasterApi::new(
+        Master::spawn(&daemon.node, config, store, Registry::read(&records)?),
+        Some(daemon.instruments.clone()),
+    ))
 }
 
 /// How an agent sits on its host.
@@ -114,7 +132,11 @@ pub struct AgentSite {
     pub master: Rc<dyn Dialer<ToMaster, ToAgent>>,
 }
 
-pub fn start_agent(node: &Node, config: agent::Config, site: AgentSite) -> Result<(AgentApi, Halted), DaemonError> {
+pub fn start_agent(
+    daemon: &Instrumented,
+    config: agent::Config,
+    site: AgentSite,
+) -> Result<(AgentApi, Halted), DaemonError> {
     let create = |name: String| {
         isolator::create(&name).ok_or_else(|| DaemonError::Isolator(name.clone())).map(|isolation| (name, isolation))
     };
@@ -139,6 +161,7 @@ pub fn start_agent(node: &Node, config: agent::Config, site: AgentSite) -> Resul
     };
     let parts =
         agent::Parts { master: site.master, sandboxes: Rc::new(sandboxes::OnDisk), containerizer, store, checkpoints };
-    let (actors, halted) = Agent::spawn(node, config, parts)?;
-    Ok((AgentApi::new(actors, work_dir), halted))
+    let (actors, halted) = Agent::spawn(&daemon.node, config, parts)?;
+    daemon.record_a_panic_in(&work_dir);
+    Ok((AgentApi::new(actors, work_dir, daemon.instruments.clone()), halted))
 }

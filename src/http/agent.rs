@@ -22,6 +22,7 @@ const DOWNLOAD_CHUNK: u64 = 256 << 10;
 
 pub fn router(api: AgentApi) -> Router<AgentApi> {
     let routes: &[(_, Handler<_>)] = routes! {
+        "/__processes__" => system::processes,
         "/api/v1" => operator,
         "/api/v1/executor" => executor,
         "/containers" => containers,
@@ -29,6 +30,8 @@ pub fn router(api: AgentApi) -> Router<AgentApi> {
         "/files/download" => download,
         "/files/read" => read,
         "/health" => system::health,
+        "/mesolith/actors" => system::actors,
+        "/mesolith/trace" => system::trace,
         "/metrics/snapshot" => metrics,
         "/monitor/statistics" => containers,
         "/version" => system::version,

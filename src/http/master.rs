@@ -11,9 +11,12 @@ use crate::client::STREAM_ID_HEADER;
 
 pub fn router(api: MasterApi) -> Router<MasterApi> {
     let routes: &[(_, Handler<_>)] = routes! {
+        "/__processes__" => system::processes,
         "/api/v1" => operator,
         "/api/v1/scheduler" => scheduler,
         "/health" => system::health,
+        "/mesolith/actors" => system::actors,
+        "/mesolith/trace" => system::trace,
         "/metrics/snapshot" => metrics,
         "/version" => system::version,
     };

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use actix_web::{HttpRequest, HttpResponse, web};
 use futures::future::LocalBoxFuture;
+use process::trace;
 
 use super::exchange::{Exchange, HttpError};
 use crate::api::ApiError;
@@ -29,7 +30,14 @@ pub struct Router<A: 'static> {
 impl<A> Router<A> {
     pub async fn respond(self: Rc<Self>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
         let outcome = match self.find(request.match_info().as_str()) {
-            Some(handler) => handler(&self.api, Exchange::new(request, payload)).await,
+            Some(handler) => {
+                let exchange = Exchange::new(request, payload);
+                trace::scoped(
+                    exchange.header("traceparent").and_then(trace::Context::from_traceparent),
+                    handler(&self.api, exchange),
+                )
+                .await
+            }
             None => Err(ApiError::NotFound(format!("{:?}", request.path())).into()),
         };
         let mut response = outcome.unwrap_or_else(HttpError::into_response);

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::exchange::{self, Exchange};
 use super::routes::Outcome;
-use crate::api::Answer;
+use crate::api::{Answer, Observable};
 
 pub async fn health<A>(_: &A, _: Exchange) -> Outcome {
     Ok(HttpResponse::Ok().finish())
@@ -37,4 +37,21 @@ pub async fn metrics(mut metrics: Metrics) -> Outcome {
         metrics.set("system/cpus_total", cpus as f64);
     }
     exchange::json(Answer::Ready(metrics.0)).await
+}
+
+pub async fn trace(api: &impl Observable, exchange: Exchange) -> Outcome {
+    let recording = api.instruments(&exchange.caller)?.recording(exchange.query()?);
+    exchange::json(Answer::work(move || Ok(recording()))).await
+}
+
+pub async fn actors(api: &impl Observable, exchange: Exchange) -> Outcome {
+    exchange::json(Answer::Ready(api.instruments(&exchange.caller)?.totals())).await
+}
+
+/// libprocess lists the events in each mailbox. We know only how many there are, and list at most a thousand.
+pub async fn processes(api: &impl Observable, exchange: Exchange) -> Outcome {
+    let actors = api.instruments(&exchange.caller)?.totals().actors.into_iter();
+    let processes = actors
+        .map(|actor| json!({"id": actor.name, "events": vec![json!({"type": "DISPATCH"}); actor.mailbox.min(1000)]}));
+    exchange::json(Answer::Ready(processes.collect::<Vec<_>>())).await
 }

@@ -11,7 +11,7 @@ use rand::SeedableRng;
 use super::cast::Cast;
 use super::players::{Player, Tally};
 use super::report::{Jobs, Outcome};
-use super::scenario::Scenario;
+use super::scenario::{FrameworkPlan, Scenario};
 use super::world::{Blueprint, World};
 use super::{Fault, Random, invariants};
 
@@ -61,8 +61,11 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
         ..Blueprint::new(seed)
     };
     let (world, is_alone) = (World::start(blueprint).await, frameworks.len() == 1);
-    let players =
-        frameworks.into_iter().map(|(plan, work)| Player::new(plan, work, tally.clone(), is_alone, !faults.is_empty()));
+    // Checkpoints are most of an agent's work, and without faults nothing would ever read them.
+    let frameworks = frameworks
+        .into_iter()
+        .map(|(plan, work)| (FrameworkPlan { checkpoint: plan.checkpoint && !faults.is_empty(), ..plan }, work));
+    let players = frameworks.map(|(plan, work)| Player::new(plan, work, tally.clone(), is_alone, !faults.is_empty()));
     let players: Vec<_> = players.map(|player| process::spawn(player.play(world.switchboard.client()))).collect();
 
     let mut end = None;
@@ -123,7 +126,7 @@ mod tests {
     use protocol::{Quantities, Resources};
 
     use super::*;
-    use crate::sim::scenario::{FrameworkPlan, Habit};
+    use crate::sim::scenario::Habit;
     use crate::sim::world::AgentSpec;
 
     #[test]

@@ -123,7 +123,7 @@ impl Watch {
                 (span.started - self.origin).as_secs_f64(),
                 node.name(),
                 span.actor,
-                span.name()
+                span.name
             )
         };
         let last_messages = self.recent.try_borrow().iter().flat_map(|recent| recent.iter().map(describe)).collect();
@@ -143,14 +143,14 @@ impl Watch {
 
 impl Observer for Watch {
     fn admit(&self, &Delivery { node, span, .. }: &Delivery<'_>) -> bool {
-        let (count, name) = (self.delivered.get() + 1, span.name());
+        let (count, name) = (self.delivered.get() + 1, span.name);
         self.delivered.set(count);
         let mut digest = self.digest.borrow_mut();
         // A span's id comes from its node's own random numbers, so it also says which node this is.
         ((span.started - self.origin).as_millis(), span.context.span, &span.actor, name).hash(&mut *digest);
         span.tags.iter().for_each(|(_, id)| id.hash(&mut *digest));
 
-        if !matches!(name, "Ping" | "Pong" | "Sweep" | "Heartbeat" | "GetSnapshot" | "Audit") {
+        if !crate::trace::is_routine(span) {
             let mut recent = self.recent.borrow_mut();
             if recent.len() == REMEMBERED {
                 recent.pop_front();

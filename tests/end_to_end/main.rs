@@ -9,3 +9,4 @@ mod rig;
 mod run;
 mod sim;
 mod tasks;
+mod tracing;

@@ -54,7 +54,8 @@ impl Daemon {
             "the daemon ended before {ready:?}"
         );
         std::thread::spawn(move || lines.for_each(drop));
-        let address = listening.split("listening at ").nth(1).unwrap().split([',', '"']).next().unwrap().to_owned();
+        let address =
+            listening.split("listening at ").nth(1).unwrap().split([',', '"', ' ']).next().unwrap().to_owned();
         Self { _process: process, address }
     }
 

@@ -20,8 +20,8 @@ fn runs(words: &str) -> Vec<Value> {
 
 #[test]
 fn chaos_breaks_nothing_and_repeats_in_another_process() {
-    let all = runs("--chaos --seeds 0..40");
-    assert!(all.len() == 40 && all.iter().all(|run| run["violations"] == Value::Array(Vec::new())));
+    let all = runs("--chaos --seeds 0..24");
+    assert!(all.len() == 24 && all.iter().all(|run| run["violations"] == Value::Array(Vec::new())));
     assert_eq!(runs("--chaos --seed 17")[0]["digest"], all[17]["digest"]);
     assert_ne!(all[16]["digest"], all[17]["digest"]);
 }

@@ -87,9 +87,9 @@ impl Agent {
         }
     }
 
-    fn fail_launch(&mut self, key: &TaskKey, reason: Reason, cause: impl std::fmt::Display) {
+    fn fail_launch(&mut self, key: &TaskKey, state: TaskState, reason: Reason, cause: impl std::fmt::Display) {
         self.counters.count("container_launch_errors");
-        let status = self.status(key, TaskState::TaskFailed, Source::Agent);
+        let status = self.status(key, state, Source::Agent);
         self.end(key, status.because(reason, format!("Failed to launch container: {cause}")));
     }
 }
@@ -101,8 +101,14 @@ impl Handle<Prepared> for Agent {
         }
         let record = &self.runs[&key].record;
         let subject = self.subject_of(record);
-        let program =
-            user.and_then(|user| environment::program(&self.config, record, &command, subject.sandbox.clone(), user));
+        let user = match user {
+            Ok(user) => user,
+            Err(error) => {
+                let dropped = record.framework.capabilities.understood(TaskState::TaskDropped);
+                return self.fail_launch(&key, dropped, Reason::ExecutorTerminated, error);
+            }
+        };
+        let program = environment::program(&self.config, record, &command, subject.sandbox.clone(), user);
         match program {
             Ok(program) => {
                 self.runs[&key].phase = Phase::Launched;
@@ -110,7 +116,7 @@ impl Handle<Prepared> for Agent {
                 self.await_termination(key.clone(), container.clone());
                 self.cx.pipe_ok(launched, move |outcome| Launched(key, container, outcome));
             }
-            Err(error) => self.fail_launch(&key, Reason::ContainerLaunchFailed, error),
+            Err(error) => self.fail_launch(&key, TaskState::TaskFailed, Reason::ExecutorTerminated, error),
         }
     }
 }
@@ -130,6 +136,7 @@ impl Handle<LaunchOverdue> for Agent {
         if run.phase == Phase::MakingSandbox {
             return self.fail_launch(
                 &key,
+                TaskState::TaskFailed,
                 Reason::ExecutorRegistrationTimeout,
                 "its sandbox or checkpoint was not written in time",
             );

@@ -29,10 +29,8 @@ impl Master {
         let last = task.statuses.last().cloned().unwrap_or_default();
         let status = task.status(task.reported_state(), Source::Master, self.now());
         TaskStatus {
-            executor_id: last.executor_id,
             healthy: last.healthy,
             check_status: last.check_status,
-            labels: last.labels,
             container_status: last.container_status,
             ..status.because(Reason::Reconciliation, "Reconciliation: Latest task state")
         }

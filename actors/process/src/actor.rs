@@ -33,7 +33,7 @@ impl<A: Handle<M>, M: Message> actix::Handler<Envelope<M>> for Cell<A> {
         if cancelled.is_some_and(|cancelled| cancelled.load(Ordering::Relaxed)) {
             return;
         }
-        let mut span = self.node.open_span(&self.info, message.name(), message.tags(), cause, enqueued);
+        let mut span = self.node.open_span(&self.info, message.name(), message.tags(), cause, Some(enqueued));
         if !self.node.admits(&Delivery { node: &self.node, span: &span, message: &message }) {
             return;
         }
@@ -145,6 +145,13 @@ impl<A: Unpin + 'static> Context<A> {
         })
     }
 
+    /// Gives one of the many things that a handler does a span of its own, so that each can be traced apart.
+    pub fn part(&self, name: &'static str, tags: Tags, work: impl FnOnce() -> Outcome) {
+        let span = self.node.open_span(&self.info, name, tags, trace::current(), None);
+        let outcome = trace::within(Some(span.context), work);
+        self.node.close_span(span, outcome, Instant::now());
+    }
+
     /// Runs one named step of a longer chain in a span of its own.
     pub async fn step<T, E: Display>(
         &self,
@@ -152,7 +159,7 @@ impl<A: Unpin + 'static> Context<A> {
         tags: Tags,
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
-        let span = self.node.open_span(&self.info, name, tags, trace::current(), Instant::now());
+        let span = self.node.open_span(&self.info, name, tags, trace::current(), None);
         let result = trace::scoped(Some(span.context), work).await;
         self.node.close_span(span, result.as_ref().err().map(ToString::to_string).into(), Instant::now());
         result

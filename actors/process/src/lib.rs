@@ -13,6 +13,7 @@ mod mailbox;
 mod message;
 mod node;
 pub mod observer;
+pub mod recorder;
 pub mod runtime;
 pub mod store;
 mod task;

@@ -10,9 +10,7 @@ pub trait Message: Send + 'static {
     type Reply: Send + 'static;
 
     /// What traces call this message.
-    fn name(&self) -> &'static str {
-        std::any::type_name::<Self>()
-    }
+    fn name(&self) -> &'static str;
 
     /// The ids of what it concerns. They are all that a trace keeps of its contents.
     fn tags(&self) -> Tags {
@@ -31,6 +29,7 @@ macro_rules! message {
     ($type:ty => Result<$ok:ty, $error:ty> $(, about |$it:ident| $tags:expr)?) => {
         impl $crate::Message for $type {
             type Reply = Result<$ok, $error>;
+            fn name(&self) -> &'static str { stringify!($type) }
             $(fn tags(&self) -> $crate::trace::Tags { let $it = self; $tags })?
             fn failure(reply: &Self::Reply) -> Option<String> {
                 reply.as_ref().err().map(ToString::to_string)
@@ -40,6 +39,7 @@ macro_rules! message {
     ($type:ty => $reply:ty $(, about |$it:ident| $tags:expr)?) => {
         impl $crate::Message for $type {
             type Reply = $reply;
+            fn name(&self) -> &'static str { stringify!($type) }
             $(fn tags(&self) -> $crate::trace::Tags { let $it = self; $tags })?
         }
     };

@@ -1,6 +1,6 @@
 //! One daemon's share of the world: its clock, its randomness and its actors.
 
-use std::cell::RefCell;
+use std::cell::{Cell as Counter, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,7 +25,7 @@ struct Shared {
     name: ArcStr,
     clock: Clock,
     random: RefCell<Xoshiro256PlusPlus>,
-    actors: RefCell<Vec<Rc<ActorInfo>>>,
+    actors: Counter<usize>,
     observers: RefCell<Vec<Rc<dyn Observer>>>,
 }
 
@@ -37,7 +37,7 @@ impl Node {
             name: name.into(),
             clock,
             random,
-            actors: RefCell::default(),
+            actors: Counter::new(0),
             observers: RefCell::default(),
         }))
     }
@@ -70,8 +70,12 @@ impl Node {
 
     /// Starts an actor. It lives as long as the [`LocalSet`](tokio::task::LocalSet) that is running now.
     pub fn spawn<A: Unpin + 'static>(&self, name: impl Into<ArcStr>, create: impl FnOnce(Context<A>) -> A) -> Pid<A> {
-        let info = Rc::new(ActorInfo { name: name.into(), queued: Arc::default() });
-        self.0.actors.borrow_mut().push(info.clone());
+        let info = Rc::new(ActorInfo {
+            number: self.0.actors.replace(self.0.actors.get() + 1),
+            name: name.into(),
+            queued: Arc::default(),
+        });
+        self.0.observers.borrow().iter().for_each(|observer| observer.spawned(&info));
         let mut mailbox = actix::Context::new();
         // Only an unbounded mailbox keeps order. Load is bounded at the edges instead.
         mailbox.set_mailbox_capacity(0);
@@ -79,10 +83,6 @@ impl Node {
         let actor = create(Context::new(pid.clone(), self.clone(), info.clone()));
         mailbox.run(Cell { actor, info, node: self.clone() });
         pid
-    }
-
-    pub fn actors(&self) -> Vec<Rc<ActorInfo>> {
-        self.0.actors.borrow().clone()
     }
 
     /// Shows `observer` every message and span of this node from now on.
@@ -96,7 +96,7 @@ impl Node {
         name: &'static str,
         tags: Tags,
         cause: Option<trace::Context>,
-        enqueued: Instant,
+        enqueued: Option<Instant>,
     ) -> Span {
         let mut random = self.0.random.borrow_mut();
         let trace = cause.map_or_else(|| trace::TraceId(random.random()), |cause| cause.trace);
@@ -108,7 +108,7 @@ impl Node {
             name,
             tags,
             started,
-            waited: started - enqueued,
+            waited: enqueued.map_or(Duration::ZERO, |enqueued| started - enqueued),
             busy: Duration::ZERO,
             elapsed: Duration::ZERO,
             outcome: Outcome::Done,

@@ -11,6 +11,9 @@ use crate::trace::Span;
 
 /// Sees what a node's actors do, with no code in their handlers.
 pub trait Observer {
+    /// Called when an actor is started.
+    fn spawned(&self, _actor: &ActorInfo) {}
+
     /// Called before a message is handled. `false` drops it.
     fn admit(&self, _delivery: &Delivery<'_>) -> bool {
         true
@@ -30,7 +33,10 @@ pub struct Delivery<'a> {
     pub message: &'a dyn Any,
 }
 
+#[derive(Clone)]
 pub struct ActorInfo {
+    /// Its place among its node's actors.
+    pub(crate) number: usize,
     pub name: ArcStr,
     pub(crate) queued: Arc<AtomicUsize>,
 }

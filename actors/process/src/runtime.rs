@@ -17,7 +17,7 @@ const BLOCKING_THREADS: usize = 16;
 pub fn run_real<T>(main: impl Future<Output = T>) -> io::Result<T> {
     let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(BLOCKING_THREADS).build()?;
     let value = LocalSet::new().block_on(&runtime, main);
-    runtime.shutdown_timeout(Duration::from_secs(5));
+    runtime.shutdown_timeout(Duration::from_secs(1));
     Ok(value)
 }
 

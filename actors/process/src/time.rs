@@ -57,11 +57,19 @@ impl Clock {
         Self::Virtual { origin: Instant::now(), epoch: Timestamp(Duration::from_secs(1_893_456_000)) }
     }
 
+    /// What the clock read at an earlier instant.
+    pub fn at(self, instant: Instant) -> Timestamp {
+        match self {
+            Self::System => Timestamp(self.now().0.saturating_sub(instant.elapsed())),
+            Self::Virtual { origin, epoch } => Timestamp(epoch.0 + (instant - origin)),
+        }
+    }
+
     #[expect(clippy::disallowed_methods, reason = "the one place that reads the real wall clock")]
     pub fn now(self) -> Timestamp {
         match self {
             Self::System => Timestamp(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()),
-            Self::Virtual { origin, epoch } => Timestamp(epoch.0 + origin.elapsed()),
+            Self::Virtual { .. } => self.at(Instant::now()),
         }
     }
 }

@@ -36,6 +36,19 @@ pub struct Context {
     pub span: SpanId,
 }
 
+impl Context {
+    /// Reads a W3C `traceparent` header. One that is malformed is as good as none.
+    pub fn from_traceparent(header: &str) -> Option<Self> {
+        let [version, trace, span, _flags, ..] = header.trim().split('-').collect::<Vec<_>>()[..] else { return None };
+        let hex = |digits: &str| {
+            u64::from_str_radix(digits, 16).ok().filter(|_| digits.len() == 16 && !digits.starts_with('+'))
+        };
+        let (high, low) = trace.split_at_checked(16)?;
+        let context = Self { trace: TraceId([hex(high)?, hex(low)?]), span: SpanId(hex(span)?) };
+        (version.len() == 2 && version != "ff" && context.trace.0 != [0, 0] && context.span.0 != 0).then_some(context)
+    }
+}
+
 thread_local! {
     static CURRENT: Cell<Option<Context>> = const { Cell::new(None) };
 }
@@ -112,7 +125,8 @@ pub enum Outcome {
 
 impl From<Option<String>> for Outcome {
     fn from(failure: Option<String>) -> Self {
-        failure.map_or(Self::Done, |cause| Self::Failed(cause.into()))
+        // A cause may quote a peer at any length, and a ring of spans has to stay small.
+        failure.map_or(Self::Done, |cause| Self::Failed(cause[..cause.floor_char_boundary(512)].into()))
     }
 }
 
@@ -122,7 +136,7 @@ pub struct Span {
     pub context: Context,
     pub parent: Option<SpanId>,
     pub actor: ArcStr,
-    pub(crate) name: &'static str,
+    pub name: &'static str,
     pub tags: Tags,
     pub started: Instant,
     /// Time in the mailbox, before `started`.
@@ -132,11 +146,4 @@ pub struct Span {
     /// Time from `started` to the reply.
     pub elapsed: Duration,
     pub outcome: Outcome,
-}
-
-impl Span {
-    /// The message's or step's name, without its module.
-    pub fn name(&self) -> &'static str {
-        self.name.rsplit(':').next().unwrap_or(self.name)
-    }
 }

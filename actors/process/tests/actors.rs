@@ -144,7 +144,7 @@ fn the_trace_follows_a_late_reply() {
         assert_eq!(log(&node).ask(FailSlowly).await, Ok(Err(Discarded)));
         settle().await;
         let [slow, push] = spans.0.take().try_into().unwrap();
-        assert_eq!((slow.name(), slow.elapsed), ("FailSlowly", SECOND));
+        assert_eq!((slow.name, slow.elapsed), ("FailSlowly", SECOND));
         assert_eq!(slow.outcome, Outcome::Failed("discarded future".into()));
         assert_eq!((push.parent, push.context.trace), (Some(slow.context.span), slow.context.trace));
     });

@@ -18,6 +18,7 @@ pub enum Action<'a> {
     TeardownFramework(&'a FrameworkId),
     RegisterAgent,
     ViewCluster,
+    ViewTraces,
     AccessSandbox(&'a str),
 }
 

@@ -51,7 +51,7 @@ pub enum FrameworkError {
     RolesWithoutMultiRole,
     #[error("'FrameworkInfo.roles' names a role twice")]
     DuplicateRole,
-    #[error("'FrameworkInfo.failover_timeout' is {0}, which is not a number of seconds")]
+    #[error("'FrameworkInfo.failover_timeout' is {0}, which is out of range")]
     FailoverTimeout(f64),
 }
 
@@ -90,7 +90,10 @@ impl TryFrom<v1::FrameworkInfo> for Framework {
             return Err(FrameworkError::DuplicateRole);
         }
         let seconds = info.failover_timeout();
-        let failover_timeout = duration::from_seconds(seconds).ok_or(FrameworkError::FailoverTimeout(seconds))?;
+        // Mesos takes whatever fits its 64 bits of nanoseconds.
+        let failover_timeout = duration::from_seconds(seconds.max(0.0))
+            .filter(|_| seconds.abs() < 9.2e9)
+            .ok_or(FrameworkError::FailoverTimeout(seconds))?;
         Ok(Self { id, roles, capabilities, failover_timeout, info })
     }
 }

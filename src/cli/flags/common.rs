@@ -52,11 +52,14 @@ pub struct LogFlags {
     /// The least that is logged
     #[arg(long, value_name = "LEVEL", default_value = "INFO", ignore_case = true)]
     logging_level: LogLevel,
+    /// The form of each line
+    #[arg(long, value_name = "FORMAT", default_value = "text", value_parser = ["text", "json"])]
+    log_format: String,
     /// Also append the log to mesolith-master.log or mesolith-agent.log in this folder
     #[arg(long, value_name = "DIR")]
     log_dir: Option<PathBuf>,
     /// Do not log to standard error
-    #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(long, num_args = 0..=1, default_missing_value = "true", value_name = "BOOL", default_value = "false", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
     quiet: bool,
 }
 
@@ -69,6 +72,6 @@ impl LogFlags {
             LogLevel::Error => Level::ERROR,
         };
         let file = self.log_dir.map(|folder| folder.join(format!("mesolith-{daemon}.log")));
-        Logging { level, to_stderr: !self.quiet, file }.start()
+        Logging { level, is_json: self.log_format == "json", to_stderr: !self.quiet, file }.start()
     }
 }

@@ -9,7 +9,7 @@ pub enum Treatment {
 }
 
 struct Group {
-    /// Separated by white space. After `=`, the one value that is satisfied.
+    /// Separated by white space. After each `=`, a value that is satisfied.
     flags: &'static str,
     is_refused: bool,
     reason: &'static str,
@@ -49,7 +49,7 @@ const MASTER: &[Group] = &[
     ),
     refused(
         NO_MODULES,
-        "master_contender allocator=hierarchical authenticators=crammd5 authorizers=local
+        "master_contender allocator=hierarchical=HierarchicalDRF authenticators=crammd5 authorizers=local
          http_framework_authenticators=basic",
     ),
     refused("several masters are not supported, and each would act as the leader", "zk quorum=1"),
@@ -128,7 +128,9 @@ pub fn treatment(daemon: &str, flag: &str, value: &str) -> Option<Treatment> {
     own.iter().chain(BOTH).find_map(|group| {
         let entry = group.flags.split_whitespace().find(|entry| entry.split('=').next() == Some(flag))?;
         Some(match entry.split_once('=') {
-            Some((_, satisfied)) if satisfied.eq_ignore_ascii_case(value) => Treatment::Satisfied,
+            Some((_, satisfied)) if satisfied.split('=').any(|each| each.eq_ignore_ascii_case(value)) => {
+                Treatment::Satisfied
+            }
             _ if group.is_refused => Treatment::Refused(group.reason),
             _ => Treatment::Ignored(group.reason),
         })

@@ -13,21 +13,20 @@ use process::Map;
 use process::time::{self, Instant};
 use protocol::v1::{self, TaskState, TaskStatus};
 use protocol::{Capability, TaskId, exit};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::Args;
 use super::console::Console;
 use super::fit::{self, Fit};
+use super::signals::Signals;
 use super::tail::Tail;
 use crate::cli::Failure;
 use crate::client::{Budget, Client, Event, Scheduler};
+use crate::trace;
 
 /// The code for a task that ended with no exit status of its own.
 const NO_STATUS: u8 = 125;
-const INTERRUPTED: u8 = 128 + 2;
 const BROKEN_PIPE: u8 = 128 + 13;
-const TERMINATED: u8 = 128 + 15;
 /// How soon and how often to ask whether instances that wait could ever be placed.
 const FIRST_FIT_CHECK: Duration = Duration::from_millis(250);
 const FIT_CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -56,8 +55,24 @@ struct Instance {
 }
 
 impl<'a> Job<'a> {
-    pub async fn run(client: Client, args: &'a Args) -> Result<ExitCode, Failure> {
-        let scheduler = client.subscribe(framework_info(args)?).await?;
+    pub async fn run(client: Client, args: &'a Args, Signals { first, second }: Signals) -> Result<ExitCode, Failure> {
+        tokio::select! {
+            biased;
+            code = second => Ok(code.into()),
+            outcome = Self::run_until(client, args, first) => outcome,
+        }
+    }
+
+    async fn run_until(
+        client: Client,
+        args: &'a Args,
+        mut signal: LocalBoxFuture<'static, u8>,
+    ) -> Result<ExitCode, Failure> {
+        let scheduler = tokio::select! {
+            biased;
+            code = &mut signal => return Ok(code.into()),
+            scheduler = client.subscribe(framework_info(args)?) => scheduler?,
+        };
         let name = args.name.clone().unwrap_or_else(|| default_name(args, scheduler.id().as_str()));
         let (console, launched, tails) =
             (Console::new(args.instances as usize), Map::default(), FuturesUnordered::new());
@@ -73,23 +88,26 @@ impl<'a> Job<'a> {
             stopped: None,
             has_noted_wait: false,
         };
-        let outcome = job.drive().await;
+        let outcome = job.drive(signal).await;
         job.console.close();
         // If this does not get through, the master removes the framework when it sees the stream close.
         let _ = time::within(Duration::from_secs(2), job.scheduler.teardown()).await;
         outcome?;
+        if let Some((task, _)) = job.launched.first().filter(|_| args.trace) {
+            let trace = trace::gather(&job.client, task.as_str(), Some(job.scheduler.id().to_string())).await?;
+            eprintln!("{}", trace.render(trace::Format::Text));
+            trace.notes.iter().for_each(|note| job.console.note(note));
+        }
         let first_failure = job.launched.values().map(|instance| instance.code).find(|code| *code != 0);
         Ok(job.stopped.or(first_failure).unwrap_or(0).into())
     }
 
-    async fn drive(&mut self) -> Result<(), Failure> {
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    async fn drive(&mut self, mut signal: LocalBoxFuture<'static, u8>) -> Result<(), Failure> {
         let mut next_fit_check = time::deadline(FIRST_FIT_CHECK);
         while self.waiting() > 0 || self.ended < self.launched.len() || !self.tails.is_empty() {
             let stop_with = tokio::select! {
                 biased;
-                _ = interrupt.recv() => Some(INTERRUPTED),
-                _ = terminate.recv() => Some(TERMINATED),
+                code = &mut signal, if self.stopped.is_none() => Some(code),
                 Some(written) = self.tails.next() => match written {
                     Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.stopped.is_none().then_some(BROKEN_PIPE),
                     other => other.map(|()| None).map_err(|error| format!("cannot write the task's output: {error}"))?,
@@ -101,8 +119,6 @@ impl<'a> Job<'a> {
                 }
             };
             match stop_with {
-                // A second Ctrl-C does not wait.
-                Some(_) if self.stopped.is_some() => break,
                 Some(code) => self.stop(code).await?,
                 None => self.console.show(self.waiting(), self.launched.len() - self.ended, self.ended),
             }

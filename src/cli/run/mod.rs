@@ -3,6 +3,7 @@
 mod console;
 mod fit;
 mod job;
+mod signals;
 mod tail;
 
 use std::net::Ipv4Addr;
@@ -11,6 +12,7 @@ use std::process::ExitCode;
 use protocol::{Quantities, Role, Scalar, v1};
 
 use self::job::Job;
+use self::signals::Signals;
 use super::Failure;
 use crate::client::{Client, Direct};
 use crate::daemon;
@@ -20,7 +22,8 @@ use crate::daemon::logging::Logging;
 /// Run a command on a cluster, show its output, and exit with its code
 ///
 /// Without --master it starts a cluster of its own, which needs no root, opens no port and leaves nothing behind. The
-/// command's words are passed as they are, with no shell, and it runs in an empty sandbox. Ctrl-C kills it.
+/// command's words are passed as they are, with no shell, and it runs in an empty sandbox with no input. Its output
+/// passes through files there. Ctrl-C kills it.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   mesolith run -- echo hello
@@ -48,6 +51,9 @@ pub struct Args {
     /// The task's id; with several instances, each adds its number [default: the program's name and a random suffix]
     #[arg(long, value_name = "ID")]
     name: Option<String>,
+    /// When it has ended, show on standard error what every actor did for the first instance
+    #[arg(long)]
+    trace: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<String>,
@@ -56,17 +62,18 @@ pub struct Args {
 pub fn main(mut args: Args) -> Result<ExitCode, Failure> {
     Logging::ERRORS_ONLY.start()?;
     daemon::run(async {
+        let signals = Signals::listen()?;
         if let Some(master) = &args.master {
-            return Job::run(Client::new(master)?, &args).await;
+            return Job::run(Client::new(master)?, &args, signals).await;
         }
         // The command starts in its sandbox, where a relative path would mean nothing.
         if args.command[0].contains('/') {
             args.command[0] = std::path::absolute(&args.command[0])?.to_string_lossy().into_owned();
         }
         let nowhere = (Ipv4Addr::LOCALHOST, 0).into();
-        let mut cluster = Guest::start(nowhere)?;
+        let mut cluster = Guest::start(nowhere, daemon::TraceFlags::default())?;
         let agent = Some(cluster.add_agent(nowhere, Vec::new())?);
-        let outcome = Job::run(Client::over(Direct { master: cluster.master.clone(), agent }), &args).await;
+        let outcome = Job::run(Client::over(Direct { master: cluster.master.clone(), agent }), &args, signals).await;
         cluster.stop().await?;
         outcome
     })

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use process::time::{self, Backoff};
-use protocol::v1::agent::{Call, call};
+use protocol::v1::agent::{Call, call, response};
 use tokio_util::sync::CancellationToken;
 
 use super::console::{Channel, Console};
@@ -41,7 +41,12 @@ impl Tail {
         loop {
             let is_last_chance = self.task_ended.is_cancelled();
             let data = match self.read(name, offset).await {
-                Ok(data) => data,
+                // `> /dev/stderr` truncates the file, which then starts over.
+                Ok(read) if read.size < offset => {
+                    offset = 0;
+                    continue;
+                }
+                Ok(read) => read.data,
                 Err(error) if is_last_chance => {
                     self.console.note(format!("the rest of the task's {name} could not be read: {error}"));
                     Vec::new()
@@ -64,10 +69,10 @@ impl Tail {
         }
     }
 
-    async fn read(&self, name: &str, offset: u64) -> Result<Vec<u8>, Error> {
+    async fn read(&self, name: &str, offset: u64) -> Result<response::ReadFile, Error> {
         let read_file = Some(call::ReadFile { path: format!("{}/{name}", self.sandbox), offset, length: None });
         let call = Call { r#type: Some(call::Type::ReadFile.into()), read_file, ..Call::default() };
-        Ok(self.client.operate_agent(&self.agent, call).await?.read_file.unwrap_or_default().data)
+        Ok(self.client.operate_agent(&self.agent, call).await?.read_file.unwrap_or_default())
     }
 
     fn take_ready(&self, unfinished: &mut Vec<u8>, is_over: bool) -> Vec<u8> {

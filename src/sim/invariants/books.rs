@@ -53,7 +53,8 @@ impl Books {
     }
 
     pub fn size(&self) -> u64 {
-        (self.agents.len() + self.master.offers.len() + self.tasks().count()) as u64
+        let history: usize = self.agents.iter().flatten().map(|books| books.snapshot.completed.len()).sum();
+        (self.agents.len() + self.master.offers.len() + self.tasks().count() + history / 4) as u64
     }
 
     fn tasks(&self) -> impl Iterator<Item = &Task> {

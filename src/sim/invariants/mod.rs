@@ -24,6 +24,9 @@ pub type Breach = (&'static str, String);
 /// Long enough for every backoff in master and agent to have come round several times.
 const CONVERGENCE_LIMIT: Duration = Duration::from_secs(3600);
 
+/// A cluster of no more agents than this, with a short history, is audited far more often.
+const SMALL: usize = 8;
+
 /// Runs `main` under audit. Then heals the cluster and tears its frameworks down, checking that each converges.
 pub async fn checked<T>(world: &Rc<World>, main: impl Future<Output = T>) -> Result<T, Vec<Violation>> {
     let whole_run = async {
@@ -49,7 +52,7 @@ pub async fn checked<T>(world: &Rc<World>, main: impl Future<Output = T>) -> Res
 async fn audit_for_ever(world: &World) {
     loop {
         let size = audit(world).await;
-        world.watch.after_messages(if size < 200 { 20 + 2 * size } else { 100 * size }).await;
+        world.watch.after_messages(20 + size * if world.machines.len() <= SMALL && size < 200 { 1 } else { 50 }).await;
     }
 }
 

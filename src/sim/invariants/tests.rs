@@ -115,7 +115,7 @@ struct Deaf(&'static str);
 
 impl Observer for Deaf {
     fn admit(&self, delivery: &Delivery<'_>) -> bool {
-        delivery.span.name() != self.0
+        delivery.span.name != self.0
     }
 }
 

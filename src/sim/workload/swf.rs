@@ -8,6 +8,7 @@ use super::{Entry, Flaw, Job, Workload, seconds};
 use crate::sim::world::{AgentSpec, MAX_AGENTS};
 
 const FIELDS: usize = 18;
+const CORES_PER_AGENT: u64 = 32;
 /// For a machine whose log does not say, so that memory is never what makes a job wait.
 const AMPLE_MIB_PER_CORE: f64 = 1_048_576.0;
 
@@ -57,7 +58,7 @@ fn amount(amount: f64) -> Result<Scalar, String> {
     Scalar::try_from(amount).map_err(|error| error.to_string())
 }
 
-/// `MaxProcs` cores, spread over `MaxNodes` agents. Either may stand for the other.
+/// `MaxProcs` cores, in as few agents as today's hosts would make of them.
 fn machine(text: &str) -> Result<Vec<AgentSpec>, String> {
     let header = |key: &str| {
         let mut pairs = text.lines().filter_map(|line| line.trim().strip_prefix(';')?.split_once(':'));
@@ -71,10 +72,12 @@ fn machine(text: &str) -> Result<Vec<AgentSpec>, String> {
             .filter(|value| *value > 0)
     };
     let Some(cores) = header("MaxProcs").or(header("MaxNodes")) else { return Ok(Vec::new()) };
-    let nodes = header("MaxNodes").unwrap_or(cores).min(cores).min(MAX_AGENTS as u64);
+    let nodes = cores.div_ceil(CORES_PER_AGENT).min(MAX_AGENTS as u64);
+    let kib_per_core =
+        header("MaxMemory").map(|per_node| per_node as f64 * header("MaxNodes").unwrap_or(cores) as f64 / cores as f64);
     let agent = |node: u64| {
         let own = cores / nodes + u64::from(node < cores % nodes);
-        let mib = header("MaxMemory").map_or(own as f64 * AMPLE_MIB_PER_CORE, |kib| kib as f64 / 1024.0);
+        let mib = own as f64 * kib_per_core.map_or(AMPLE_MIB_PER_CORE, |kib| kib / 1024.0);
         let resources = Resources::scalar("cpus", amount(own as f64)?) + &Resources::scalar("mem", amount(mib)?);
         Ok::<_, String>(AgentSpec { resources, attributes: Vec::new(), hostname: None })
     };
@@ -112,7 +115,7 @@ mod tests {
         let cores = |header| {
             machine(header).unwrap().iter().map(|agent| agent.resources.amount("cpus").to_f64()).collect::<Vec<_>>()
         };
-        assert_eq!(cores("; MaxNodes: 2\n; MaxProcs: 5 (of which one is spare)"), [3.0, 2.0]);
-        assert_eq!(cores("; maxprocs: 2"), [1.0, 1.0]);
+        assert_eq!(cores("; MaxNodes: 2\n; MaxProcs: 33 (of which one is spare)"), [17.0, 16.0]);
+        assert_eq!(cores("; maxprocs: 2"), [2.0]);
     }
 }

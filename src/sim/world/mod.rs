@@ -170,7 +170,7 @@ impl World {
             (self.node("master".to_owned()), self.master_config.clone(), self.master_disk.clone());
         let registry = Registry::read(&disk.records()).expect("a simulated disk damages nothing");
         let (actors, guard) = runtime::boot(move || Master::spawn(&node, config, Rc::new(disk), registry)).await;
-        self.switchboard.set_master(Some(MasterApi::new(actors)));
+        self.switchboard.set_master(Some(MasterApi::new(actors, None)));
         self.master.replace(Some(guard));
     }
 

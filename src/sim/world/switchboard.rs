@@ -17,6 +17,7 @@ use crate::api::MasterApi;
 use crate::client::{Client, Direct, Error, Events, Reply, Transport};
 use crate::sim::invariants::{Breach, Streams};
 use crate::sim::watch::Watch;
+use crate::trace::{Query, Recording};
 
 /// A client must be `Send`, so this has a mutex although a simulation has one thread.
 #[derive(Clone)]
@@ -151,6 +152,10 @@ impl Transport for Switchboard {
 
     fn operate(&self, call: v1::master::Call) -> Reply<'_, v1::master::Response> {
         async move { self.reach().await?.operate(call).await }.boxed()
+    }
+
+    fn trace<'a>(&'a self, agent: Option<&'a str>, query: Query) -> Reply<'a, Recording> {
+        async move { self.reach().await?.trace(agent, query).await }.boxed()
     }
 
     fn operate_agent<'a>(&'a self, agent: &'a str, _: v1::agent::Call) -> Reply<'a, v1::agent::Response> {

@@ -62,7 +62,7 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    fn start(Assignment { id, folders, program }: Assignment, agent: UnixStream) -> io::Result<Self> {
+    fn start(Assignment { id, folders, program, descriptor_limit }: Assignment, agent: UnixStream) -> io::Result<Self> {
         // Out of the agent's session, so that Ctrl-C at its terminal does not reach us.
         nix::unistd::setsid()?;
         prctl::set_name(c"mesolith-super")?;
@@ -71,6 +71,7 @@ impl Supervisor {
         let heeded = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
         heeded.thread_block()?;
         let signals = SignalFd::with_flags(&heeded, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        descriptor_limit.map_or(Ok(()), super::limits::restore)?;
         let listener = folders.listen(&id)?;
         let (pid, gate) = child::fork(&program)?;
         folders.write_birth(&id, &Birth::of(pid).map_err(io::Error::other)?)?;

@@ -168,7 +168,12 @@ impl Launcher for PosixLauncher {
         async move {
             let (socket, child) = blocking(|| spawn_supervisor(executable)).await?;
             let line = this.open_line(id.clone(), Ok(socket), Some(child));
-            line.send(&Assignment { id, folders: this.0.folders.clone(), program });
+            line.send(&Assignment {
+                id,
+                folders: this.0.folders.clone(),
+                program,
+                descriptor_limit: super::limits::inherited(),
+            });
             let status = line.until(|status| status.pid.is_some()).await;
             status.pid.ok_or_else(|| gone(status))
         }

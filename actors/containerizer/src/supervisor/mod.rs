@@ -9,8 +9,10 @@ mod daemon;
 mod family;
 mod files;
 mod launcher;
+mod limits;
 mod wire;
 
 pub use daemon::{NAME, main};
 pub use files::Folders;
 pub use launcher::PosixLauncher;
+pub use limits::raise_descriptor_limit;

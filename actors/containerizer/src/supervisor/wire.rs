@@ -23,6 +23,7 @@ pub struct Assignment {
     pub id: ContainerId,
     pub folders: Folders,
     pub program: Program,
+    pub descriptor_limit: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]

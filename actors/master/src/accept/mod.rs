@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use allocator::messages::{Accepted, Holder};
 use process::Set;
+use process::trace::Outcome;
 use protocol::metrics::tasks_in;
 use protocol::v1::offer::Operation;
 use protocol::v1::offer::operation::Type;
 use protocol::v1::scheduler::call;
 use protocol::v1::task_status::{Reason, Source};
 use protocol::v1::{TaskState, TaskStatus};
-use protocol::{FrameworkId, OfferId, Resources, TaskId};
+use protocol::{FrameworkId, OfferId, Resources, TaskId, tags};
 
 use self::plan::{IdUse, Plan, Scene, Step, TaskRefusal};
 use crate::offers::refusal;
@@ -57,9 +58,13 @@ impl Master {
             declined: remaining,
             refuse: refusal(filters),
         });
+        let cx = self.cx.clone();
         for step in steps {
             match step {
-                Step::Launch(task, command) => self.launch(task, command),
+                Step::Launch(task, command) => cx.part("launch", tags!(framework_id, task.id, task.agent_id), || {
+                    self.launch(task, command);
+                    Outcome::Done
+                }),
                 Step::RefuseTask(refusal) => self.refuse_task(framework_id, refusal),
             }
         }
@@ -104,7 +109,8 @@ impl Master {
     }
 
     fn id_use(&self, holder: &Holder, id: &TaskId) -> IdUse {
-        if self.frameworks[&holder.framework_id].tasks.contains_key(id) {
+        let state = &self.frameworks[&holder.framework_id];
+        if state.tasks.contains_key(id) || state.unreachable_tasks.contains_key(id) {
             IdUse::Live
         } else if self.agents.known[&holder.agent_id].abandoned.contains_key(&(holder.framework_id.clone(), id.clone()))
         {
@@ -117,6 +123,7 @@ impl Master {
     fn refuse_task(&mut self, framework_id: &FrameworkId, refusal: TaskRefusal) {
         let TaskRefusal { task_id, agent_id, state, reason, message } = refusal;
         tracing::warn!("refused task {:?} of framework {framework_id}: {message}", task_id.as_str());
+        self.cx.part("launch", tags!(framework_id, task_id), || Some(message.clone()).into());
         let framework = &self.frameworks[framework_id];
         let state = framework.framework.capabilities.understood(state);
         let status = TaskStatus::new(task_id, state, Source::Master, self.now()).because(reason, message);

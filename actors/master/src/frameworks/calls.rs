@@ -63,7 +63,7 @@ impl SchedulerCall {
 
 impl Handle<SchedulerCall> for Master {
     fn handle(&mut self, SchedulerCall { mut call, stream_id }: SchedulerCall) -> Result<(), CallError> {
-        if call.r#type() == Type::Unknown {
+        if call.r#type != Some(call.r#type().into()) {
             return Err(CallError::Missing("type"));
         }
         let id = required(call.framework_id.take(), "framework_id")?;

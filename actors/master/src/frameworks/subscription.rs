@@ -1,5 +1,7 @@
 //! A framework's life: subscription, heartbeats, failover and teardown.
 
+use std::sync::Arc;
+
 use allocator::messages::{DeactivateFramework, PutFramework, RemoveFramework};
 use process::link::{self, Link, Silence};
 use process::{Handle, Set, message};
@@ -8,7 +10,7 @@ use protocol::v1::TaskState;
 use protocol::v1::scheduler::event::{self, Type};
 use protocol::v1::scheduler::{Event, call};
 use protocol::v1::task_status::Reason;
-use protocol::{FrameworkId, tags};
+use protocol::{FrameworkId, Task, tags};
 
 use super::terms::{self, Terms, TermsError};
 use super::{CallError, FrameworkState, Presence, Stream, error_event, event_of};
@@ -163,6 +165,10 @@ impl Master {
         let Some(state) = self.frameworks.get_mut(id) else { return };
         tracing::info!("framework {id} is removed: {cause}");
         state.presence = Presence::Recovered;
+        for (_, task) in std::mem::take(&mut state.unreachable_tasks) {
+            let task = Task { state: TaskState::TaskKilled, ..Arc::unwrap_or_clone(task) };
+            push_bounded(&mut state.completed_tasks, Arc::new(task), self.config.max_completed_tasks_per_framework);
+        }
         let (offers, tasks): (_, Vec<_>) = (state.offers.clone(), state.tasks.keys().cloned().collect());
         offers.iter().for_each(|offer| drop(self.take_offer(offer)));
         for task in tasks {
@@ -175,12 +181,7 @@ impl Master {
         }
         self.allocator.tell(RemoveFramework(id.clone()));
         if let Some(state) = self.frameworks.swap_remove(id) {
-            let view = FrameworkView {
-                unregistered: Some(self.now()),
-                recovered: false,
-                unreachable_tasks: Vec::new(),
-                ..FrameworkView::of(&state)
-            };
+            let view = FrameworkView { unregistered: Some(self.now()), recovered: false, ..FrameworkView::of(&state) };
             push_bounded(&mut self.completed_frameworks, view, self.config.max_completed_frameworks);
         }
     }

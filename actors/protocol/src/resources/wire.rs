@@ -85,6 +85,9 @@ impl Resource {
 
 fn read_value(wire: &v1::Resource) -> Result<Value, ResourceError> {
     match (wire.r#type(), &wire.scalar, &wire.ranges, &wire.set) {
+        (Type::Scalar, Some(scalar), None, None) if scalar.value > 0.0 && scalar.value < 0.0005 => {
+            Err(Rule("its amount is not zero, but is less than the smallest, 0.001"))
+        }
         (Type::Scalar, Some(scalar), None, None) => Ok(Value::Scalar(scalar.value.try_into()?)),
         _ if wire.disk.is_some() => Err(Rule("a disk must be a scalar")),
         (Type::Ranges, None, Some(ranges), None) => {
