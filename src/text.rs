@@ -32,3 +32,15 @@ pub fn one_line(error: &clap::Error) -> String {
         .take_while(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
     paragraphs.map(|part| part.split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>().join("; ")
 }
+
+/// Seconds in the unit that people would use.
+pub fn span_of_time(seconds: f64) -> String {
+    let (scale, unit) = match seconds {
+        ..1.0 => (1e-3, "ms"),
+        ..120.0 => (1.0, "s"),
+        ..7200.0 => (60.0, "min"),
+        ..172_800.0 => (3600.0, "h"),
+        _ => (86_400.0, "d"),
+    };
+    format!("{} {unit}", (seconds / scale * 10.0).round() / 10.0)
+}

@@ -88,7 +88,12 @@ impl AgentApi {
             Type::GetContainers => {
                 reply.get_containers = Some(response::GetContainers { containers: self.containers(caller).await? })
             }
-            Type::GetFrameworks | Type::GetExecutors | Type::GetTasks | Type::GetState => {
+            Type::GetFrameworks
+            | Type::GetExecutors
+            | Type::GetTasks
+            | Type::GetState
+            | Type::GetOperations
+            | Type::GetResourceProviders => {
                 let snapshot = self.actors.agent.ask(GetSnapshot).await?;
                 return Ok(Answer::work(move || {
                     Ok(Response { r#type: reply.r#type, ..views::respond(kind, &snapshot) })

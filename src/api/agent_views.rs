@@ -2,14 +2,39 @@
 
 use agent::snapshot::{RunView, Snapshot};
 use process::Map;
+use protocol::operation::Operation;
 use protocol::resources::Format;
 use protocol::v1::agent::response::{
-    GetExecutors, GetFrameworks, GetState, GetTasks, get_containers, get_executors, get_frameworks,
+    GetExecutors, GetFrameworks, GetOperations, GetResourceProviders, GetState, GetTasks, get_containers,
+    get_executors, get_frameworks, get_resource_providers,
 };
 use protocol::v1::agent::{Response, call::Type};
 use protocol::v1::{self, TaskState};
 
 pub fn respond(call: Type, snapshot: &Snapshot) -> Response {
+    let provider = |info: &v1::ResourceProviderInfo| get_resource_providers::ResourceProvider {
+        resource_provider_info: info.clone(),
+        total_resources: snapshot.total.filter(|kind| kind.provider == info.id).to_wire(Format::Endpoint, None),
+    };
+    match call {
+        Type::GetOperations => Response {
+            get_operations: Some(GetOperations {
+                operations: snapshot.operations.iter().map(Operation::to_wire).collect(),
+            }),
+            ..Response::default()
+        },
+        Type::GetResourceProviders => {
+            let resource_providers = snapshot.providers.iter().map(provider).collect();
+            Response {
+                get_resource_providers: Some(GetResourceProviders { resource_providers }),
+                ..Response::default()
+            }
+        }
+        _ => state_or_part(call, snapshot),
+    }
+}
+
+fn state_or_part(call: Type, snapshot: &Snapshot) -> Response {
     let wants = |part| call == part || call == Type::GetState;
     let state = GetState {
         get_tasks: wants(Type::GetTasks).then(|| tasks(snapshot)),

@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
+use allocator::messages::Explain;
 use master::snapshot::{GetInfo, GetSnapshot};
-use master::{AgentConnected, CallError, GetMetrics, SchedulerCall, StreamId, Subscribe, Teardown};
+use master::{
+    AgentConnected, CallError, GetMetrics, OperateError, PolicyError, SchedulerCall, StreamId, Subscribe, Teardown,
+};
 use process::link::{Link, Silence};
+use process::time::Instant;
 use protocol::authorization::{Action, Authorizer, Caller, PermitAll};
 use protocol::link::{ToAgent, ToMaster};
 use protocol::metrics::Metrics;
@@ -12,8 +16,10 @@ use protocol::v1::master::response::{self, Type as Answered};
 use protocol::v1::master::{Call, Response, call::Type};
 use protocol::v1::scheduler;
 
+use super::why::{self, Why};
 use super::{
-    Answer, ApiError, Observable, authorize, master_views as views, metric_list, required, version_info, with_counters,
+    Answer, ApiError, Observable, authorize, master_views as views, metric_list, required, roles, version_info,
+    with_counters,
 };
 use crate::trace::Instruments;
 
@@ -31,12 +37,18 @@ pub struct Subscription {
     pub link: Link<Silence, scheduler::Event>,
 }
 
-/// How far a scheduler's call has got when it is answered.
+/// How far a call has got when it is answered.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Receipt {
     /// Its outcome will come as events.
     Accepted,
     Done,
+}
+
+/// An operator's call either changes something, and has no response, or asks.
+pub enum Operated {
+    Changed(Receipt),
+    Answered(Box<Answer<Response>>),
 }
 
 impl From<CallError> for ApiError {
@@ -92,8 +104,54 @@ impl MasterApi {
         Ok(with_counters(self.actors.master.ask(GetMetrics).await?, self.instruments.as_ref()))
     }
 
-    /// A call that changes something has no response.
-    pub async fn operate(&self, caller: &Caller, call: Call) -> Result<Answer<Option<Response>>, ApiError> {
+    pub async fn why(&self, caller: &Caller, framework: &str) -> Result<Answer<Why>, ApiError> {
+        self.authorize(caller, Action::ViewCluster)?;
+        let snapshot = self.actors.master.ask(GetSnapshot).await?;
+        let framework = why::find(&snapshot, framework)?;
+        let (explanation, now) = (self.actors.allocator.ask(Explain(framework.id.clone())).await?, Instant::now());
+        Ok(Answer::work(move || Ok(why::why(&snapshot, &framework, explanation, now))))
+    }
+
+    pub async fn operate(&self, caller: &Caller, call: Call) -> Result<Operated, ApiError> {
+        let master = &self.actors.master;
+        match call.r#type() {
+            Type::Teardown => {
+                let id = required(call.teardown, "teardown")?.framework_id;
+                self.authorize(caller, Action::TeardownFramework(&id))?;
+                master.ask(Teardown(id)).await??;
+            }
+            Type::UpdateWeights => {
+                self.authorize(caller, Action::UpdateWeights)?;
+                master.ask(roles::read_weights(call)?).await?.map_err(ApiError::invalid)?;
+            }
+            Type::UpdateQuota | Type::SetQuota | Type::RemoveQuota => {
+                self.authorize(caller, Action::UpdateQuota)?;
+                let is_older_call = call.r#type() == Type::SetQuota;
+                master.ask(roles::read_quotas(call)?).await?.map_err(|error| match error {
+                    PolicyError::Capacity { .. } if is_older_call => ApiError::Conflict(error.into()),
+                    _ => ApiError::invalid(error),
+                })?;
+            }
+            Type::ReserveResources
+            | Type::UnreserveResources
+            | Type::CreateVolumes
+            | Type::DestroyVolumes
+            | Type::GrowVolume
+            | Type::ShrinkVolume => {
+                let operation = roles::read_operation(call)?;
+                self.authorize(caller, Action::Operate(&operation.1))?;
+                master.ask(operation).await?.map_err(|error| match error {
+                    OperateError::NotFree { .. } | OperateError::Disconnected(_) => ApiError::Conflict(error.into()),
+                    _ => ApiError::invalid(error),
+                })?;
+                return Ok(Operated::Changed(Receipt::Accepted));
+            }
+            _ => return self.view(caller, call).await.map(|answer| Operated::Answered(Box::new(answer))),
+        }
+        Ok(Operated::Changed(Receipt::Done))
+    }
+
+    async fn view(&self, caller: &Caller, call: Call) -> Result<Answer<Response>, ApiError> {
         self.authorize(caller, Action::ViewCluster)?;
         let (kind, mut reply) = (call.r#type(), Response::default());
         match kind {
@@ -110,15 +168,17 @@ impl MasterApi {
                 reply.get_master =
                     Some(response::GetMaster { master_info: Some(info), start_time: started, elected_time: started });
             }
-            Type::GetAgents | Type::GetFrameworks | Type::GetTasks | Type::GetExecutors | Type::GetState => {
+            Type::GetAgents
+            | Type::GetFrameworks
+            | Type::GetTasks
+            | Type::GetExecutors
+            | Type::GetState
+            | Type::GetOperations
+            | Type::GetRoles
+            | Type::GetWeights
+            | Type::GetQuota => {
                 let snapshot = self.actors.master.ask(GetSnapshot).await?;
-                return Ok(Answer::work(move || Ok(Some(answering(kind, views::respond(kind, &snapshot))))));
-            }
-            Type::Teardown => {
-                let id = required(call.teardown, "teardown")?.framework_id;
-                self.authorize(caller, Action::TeardownFramework(&id))?;
-                self.actors.master.ask(Teardown(id)).await??;
-                return Ok(Answer::Ready(None));
+                return Ok(Answer::work(move || Ok(answering(kind, views::respond(kind, &snapshot)))));
             }
             // The master has no files of its own to show.
             Type::ListFiles => {
@@ -129,7 +189,7 @@ impl MasterApi {
             }
             other => return Err(ApiError::Unsupported(other.as_str_name())),
         }
-        Ok(Answer::Ready(Some(answering(kind, reply))))
+        Ok(Answer::Ready(answering(kind, reply)))
     }
 }
 

@@ -8,19 +8,45 @@ use process::Map;
 use protocol::resources::Format;
 use protocol::v1::agent_info::{Capability, capability};
 use protocol::v1::master::response::{
-    GetAgents, GetExecutors, GetFrameworks, GetState, GetTasks, get_agents, get_frameworks,
+    GetAgents, GetExecutors, GetFrameworks, GetOperations, GetQuota, GetRoles, GetState, GetTasks, GetWeights,
+    get_agents, get_frameworks,
 };
 use protocol::v1::master::{Response, call::Type};
 use protocol::{AgentId, MESOS_VERSION, Resources, Role, Task, v1};
 
-const AGENT_CAPABILITIES: [capability::Type; 4] = [
+use protocol::operation::Operation;
+
+use super::roles;
+
+const AGENT_CAPABILITIES: [capability::Type; 7] = [
     capability::Type::MultiRole,
     capability::Type::HierarchicalRole,
     capability::Type::ReservationRefinement,
+    capability::Type::ResourceProvider,
+    capability::Type::ResizeVolume,
+    capability::Type::AgentOperationFeedback,
     capability::Type::TaskResourceLimits,
 ];
 
 pub fn respond(call: Type, snapshot: &Snapshot) -> Response {
+    let none = Response::default;
+    match call {
+        Type::GetOperations => Response {
+            get_operations: Some(GetOperations {
+                operations: snapshot.operations.iter().map(Operation::to_wire).collect(),
+            }),
+            ..none()
+        },
+        Type::GetRoles => Response { get_roles: Some(GetRoles { roles: roles::roles(snapshot) }), ..none() },
+        Type::GetWeights => {
+            Response { get_weights: Some(GetWeights { weight_infos: roles::weights(snapshot) }), ..none() }
+        }
+        Type::GetQuota => Response { get_quota: Some(GetQuota { status: roles::quotas(snapshot) }), ..none() },
+        _ => state_or_part(call, snapshot),
+    }
+}
+
+fn state_or_part(call: Type, snapshot: &Snapshot) -> Response {
     let wants = |part| call == part || call == Type::GetState;
     let state = GetState {
         get_tasks: wants(Type::GetTasks).then(|| tasks(snapshot)),
@@ -98,6 +124,15 @@ fn agents(snapshot: &Snapshot) -> GetAgents {
         allocated_resources: used.get(&view.id).map(Allocations::to_wire).unwrap_or_default(),
         offered_resources: offered.get(&view.id).map(Allocations::to_wire).unwrap_or_default(),
         capabilities: AGENT_CAPABILITIES.map(|kind| Capability { r#type: Some(kind.into()) }).into(),
+        resource_providers: view
+            .host
+            .providers
+            .iter()
+            .map(|info| get_agents::agent::ResourceProvider {
+                resource_provider_info: info.clone(),
+                total_resources: view.total.filter(|kind| kind.provider == info.id).to_wire(Format::Endpoint, None),
+            })
+            .collect(),
         ..get_agents::Agent::default()
     };
     GetAgents { agents: snapshot.agents.iter().map(agent).collect(), recovered_agents: snapshot.awaited_agents.clone() }
@@ -123,6 +158,7 @@ fn frameworks(snapshot: &Snapshot) -> GetFrameworks {
             offers: offers.iter().map(|offer| offer.to_wire(&view.framework, hosts[&offer.holder.agent_id])).collect(),
             allocated_resources: used.to_wire(),
             offered_resources: offered.to_wire(),
+            offer_constraints: Some(view.constraints.as_deref().cloned().unwrap_or_default()),
             ..get_frameworks::Framework::default()
         }
     };

@@ -5,13 +5,15 @@ mod agent_views;
 pub mod files;
 mod master;
 mod master_views;
+mod roles;
+pub mod why;
 
 use protocol::authorization::{Action, Authorizer, Caller};
 use protocol::metrics::Metrics;
 use protocol::{MESOS_VERSION, v1};
 
 pub use self::agent::AgentApi;
-pub use self::master::{MasterApi, Receipt, Subscription};
+pub use self::master::{MasterApi, Operated, Receipt, Subscription};
 
 use crate::trace::Instruments;
 
@@ -30,6 +32,8 @@ pub enum ApiError {
     Forbidden(Box<dyn std::error::Error + Send + Sync>),
     #[error("{0} was not found")]
     NotFound(String),
+    #[error("{0}")]
+    Conflict(Box<dyn std::error::Error + Send + Sync>),
     #[error("{0} is not supported")]
     Unsupported(&'static str),
     #[error("the daemon is shutting down")]
@@ -49,6 +53,7 @@ impl ApiError {
             Self::Missing(_) | Self::Invalid(_) => 400,
             Self::Forbidden(_) => 403,
             Self::NotFound(_) => 404,
+            Self::Conflict(_) => 409,
             Self::Io(_) => 500,
             Self::Unsupported(_) => 501,
             Self::Unavailable(_) => 503,
@@ -65,17 +70,6 @@ pub enum Answer<T> {
 impl<T> Answer<T> {
     pub fn work(work: impl FnOnce() -> Result<T, ApiError> + Send + 'static) -> Self {
         Self::Work(Box::new(work))
-    }
-
-    pub fn map<U>(self, change: fn(T) -> U) -> Answer<U>
-    where
-        T: 'static,
-        U: 'static,
-    {
-        match self {
-            Self::Ready(value) => Answer::Ready(change(value)),
-            Self::Work(work) => Answer::work(move || work().map(change)),
-        }
     }
 
     pub fn finish(self) -> Result<T, ApiError> {

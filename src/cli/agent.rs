@@ -54,6 +54,9 @@ pub struct Args {
     /// The agent's region and zone, as JSON
     #[arg(long, value_name = "JSON", value_parser = parse_json::<v1::DomainInfo>)]
     domain: Option<v1::DomainInfo>,
+    /// A folder with a JSON file for each pool of local storage
+    #[arg(long, value_name = "DIR")]
+    resource_provider_config_dir: Option<PathBuf>,
     /// The isolators to use
     #[arg(long, value_name = "NAMES", default_value = "posix/cpu,posix/mem", value_delimiter = ',')]
     isolation: Vec<String>,
@@ -118,6 +121,7 @@ pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
         let site = AgentSite {
             runtime_dir,
             isolation,
+            provider_config_dir: args.resource_provider_config_dir,
             is_durable: true,
             master: Rc::new(MasterDialer { http: http_client(), master }),
         };
@@ -181,11 +185,14 @@ pub fn declared_resources(text: Option<&str>, default_role: &Role) -> Result<Vec
         .map_err(|error| format!("--resources: {error}"))?;
     let is_made_later = |resource: &&Resource| {
         let kind = resource.kind();
-        kind.is_persistent_volume() || kind.revocable || kind.reservations.iter().any(|reservation| reservation.dynamic)
+        kind.is_persistent_volume()
+            || kind.provider.is_some()
+            || kind.revocable
+            || kind.reservations.iter().any(|reservation| reservation.dynamic)
     };
     if let Some(resource) = declared.iter().find(is_made_later) {
         return Err(format!(
-            "--resources: {resource} is a volume, revocable or dynamically reserved, which a flag cannot declare"
+            "--resources: {resource} is a volume, a provider's, revocable or dynamically reserved, which a flag cannot declare"
         )
         .into());
     }

@@ -8,6 +8,7 @@ mod run;
 mod sim;
 mod top;
 mod trace;
+mod why;
 
 use std::process::ExitCode;
 
@@ -39,6 +40,7 @@ enum Command {
     Sim(sim::Args),
     Trace(trace::Args),
     Top(top::Args),
+    Why(why::Args),
     Master(Box<master::Args>),
     Agent(Box<agent::Args>),
 }
@@ -88,6 +90,7 @@ fn execute() -> Result<ExitCode, Failure> {
         Command::Sim(args) => sim::main(&args),
         Command::Trace(args) => trace::main(args),
         Command::Top(args) => top::main(&args),
+        Command::Why(args) => why::main(&args),
         Command::Master(args) => master::main(*args, &line.warnings),
         Command::Agent(args) => agent::main(*args, &line.warnings),
     }

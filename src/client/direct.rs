@@ -4,7 +4,7 @@ use futures::{FutureExt, StreamExt};
 use protocol::authorization::Caller;
 
 use super::{Error, Events, Reply, Transport, v1};
-use crate::api::{AgentApi, ApiError, MasterApi, Observable, Subscription};
+use crate::api::{AgentApi, ApiError, MasterApi, Observable, Operated, Subscription};
 use crate::trace::{Query, Recording};
 
 pub struct Direct {
@@ -40,7 +40,13 @@ impl Transport for Direct {
     }
 
     fn operate(&self, call: v1::master::Call) -> Reply<'_, v1::master::Response> {
-        async move { Ok(self.master.operate(&Caller::default(), call).await?.finish()?.unwrap_or_default()) }.boxed()
+        async move {
+            match self.master.operate(&Caller::default(), call).await? {
+                Operated::Changed(_) => Ok(v1::master::Response::default()),
+                Operated::Answered(answer) => Ok(answer.finish()?),
+            }
+        }
+        .boxed()
     }
 
     fn trace<'a>(&'a self, agent: Option<&'a str>, query: Query) -> Reply<'a, Recording> {

@@ -54,6 +54,7 @@ impl Guest {
         let site = AgentSite {
             runtime_dir: work_dir.join("run"),
             isolation: ["posix/cpu", "posix/mem"].map(str::to_owned).into(),
+            provider_config_dir: None,
             is_durable: false,
             master: Rc::new(InProcess(self.master.clone())),
         };

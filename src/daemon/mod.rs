@@ -1,5 +1,6 @@
 //! From settings to running actors on a real host.
 
+mod disks;
 mod endpoint;
 pub mod guest;
 mod host;
@@ -7,6 +8,7 @@ mod instrumented;
 pub mod logging;
 mod master_flags;
 mod sandboxes;
+mod storage;
 mod store;
 
 use std::io;
@@ -127,6 +129,7 @@ pub fn start_master(
 pub struct AgentSite {
     pub runtime_dir: PathBuf,
     pub isolation: Vec<String>,
+    pub provider_config_dir: Option<PathBuf>,
     /// Whether checkpoints are kept. They are of no use to an agent that will never be restarted.
     pub is_durable: bool,
     pub master: Rc<dyn Dialer<ToMaster, ToAgent>>,
@@ -134,7 +137,7 @@ pub struct AgentSite {
 
 pub fn start_agent(
     daemon: &Instrumented,
-    config: agent::Config,
+    mut config: agent::Config,
     site: AgentSite,
 ) -> Result<(AgentApi, Halted), DaemonError> {
     let create = |name: String| {
@@ -142,6 +145,9 @@ pub fn start_agent(
     };
     let isolators = site.isolation.into_iter().map(create).collect::<Result<_, _>>()?;
     let work_dir = config.work_dir.clone();
+    let pools =
+        site.provider_config_dir.map(|folder| storage::read_pools(&folder, &work_dir)).transpose()?.unwrap_or_default();
+    config.providers = pools.iter().map(|pool| (pool.info.clone(), pool.raw.clone())).collect();
     // The store is locked before anything else is touched, so that two agents cannot share a work dir.
     let (store, checkpoints) = open_store(site.is_durable.then(|| work_dir.join("meta/agent.redb")), agent::FORMAT)?;
     // Agents may be given one runtime dir between them, and must not take each other's containers for orphans.
@@ -159,8 +165,14 @@ pub fn start_agent(
         isolators,
         root_filesystems: Box::new(provisioner::HostRoot),
     };
-    let parts =
-        agent::Parts { master: site.master, sandboxes: Rc::new(sandboxes::OnDisk), containerizer, store, checkpoints };
+    let parts = agent::Parts {
+        master: site.master,
+        sandboxes: Rc::new(sandboxes::OnDisk),
+        disks: Rc::new(disks::LocalDisks(pools)),
+        containerizer,
+        store,
+        checkpoints,
+    };
     let (actors, halted) = Agent::spawn(&daemon.node, config, parts)?;
     daemon.record_a_panic_in(&work_dir);
     Ok((AgentApi::new(actors, work_dir, daemon.instruments.clone()), halted))

@@ -6,7 +6,7 @@ use protocol::v1::scheduler;
 use super::exchange::{self, Exchange};
 use super::routes::{Handler, Outcome, Router, routes};
 use super::system;
-use crate::api::{Answer, ApiError, MasterApi, Receipt, Subscription};
+use crate::api::{ApiError, MasterApi, Operated, Receipt, Subscription};
 use crate::client::STREAM_ID_HEADER;
 
 pub fn router(api: MasterApi) -> Router<MasterApi> {
@@ -17,6 +17,7 @@ pub fn router(api: MasterApi) -> Router<MasterApi> {
         "/health" => system::health,
         "/mesolith/actors" => system::actors,
         "/mesolith/trace" => system::trace,
+        "/mesolith/why" => why,
         "/metrics/snapshot" => metrics,
         "/version" => system::version,
     };
@@ -26,20 +27,29 @@ pub fn router(api: MasterApi) -> Router<MasterApi> {
 async fn operator(api: &MasterApi, mut exchange: Exchange) -> Outcome {
     let (call, encoding) = (exchange.call().await?, exchange.accepted()?);
     match api.operate(&exchange.caller, call).await? {
-        // With no Content-Type, or some clients would try to read the empty body.
-        Answer::Ready(None) => Ok(HttpResponse::Ok().finish()),
-        answer => exchange::reply(encoding, answer.map(Option::unwrap_or_default)).await,
+        Operated::Changed(receipt) => Ok(acknowledged(receipt)),
+        Operated::Answered(answer) => exchange::reply(encoding, *answer).await,
     }
+}
+
+/// With no Content-Type, or some clients would try to read the empty body.
+fn acknowledged(receipt: Receipt) -> HttpResponse {
+    if receipt == Receipt::Accepted { HttpResponse::Accepted() } else { HttpResponse::Ok() }.finish()
+}
+
+async fn why(api: &MasterApi, exchange: Exchange) -> Outcome {
+    #[derive(serde::Deserialize)]
+    struct Query {
+        framework: String,
+    }
+    exchange::json(api.why(&exchange.caller, &exchange.query::<Query>()?.framework).await?).await
 }
 
 async fn scheduler(api: &MasterApi, mut exchange: Exchange) -> Outcome {
     let call: scheduler::Call = exchange.call().await?;
     let stream_id = exchange.header(STREAM_ID_HEADER).map(str::to_owned);
     if call.r#type() != scheduler::call::Type::Subscribe {
-        return Ok(match api.schedule(&exchange.caller, stream_id, call).await? {
-            Receipt::Accepted => HttpResponse::Accepted().finish(),
-            Receipt::Done => HttpResponse::Ok().finish(),
-        });
+        return Ok(acknowledged(api.schedule(&exchange.caller, stream_id, call).await?));
     }
     let encoding = exchange.accepted()?;
     if stream_id.is_some() {

@@ -49,7 +49,7 @@ impl Cast {
                     let work = Work { shape: tailor.shape(needs.clone(), &[]), job: None, has_ever_started: false };
                     cast.frameworks[place].1 = vec![(Instant::now(), work); *instances];
                 }
-                Habit::Batch(None) | Habit::Hoarder { .. } => {}
+                Habit::Batch(None) | Habit::Hoarder { .. } | Habit::Stateful { .. } => {}
             }
         }
         let mut queues = BTreeMap::new();

@@ -33,7 +33,7 @@ pub enum Fault {
     MasterRestart { lasting: Duration },
 }
 
-/// Something that an agent has its host do for a container.
+/// Something that an agent has its host do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -58,12 +58,16 @@ pub enum Step {
     Cleanup,
     /// Removing the root filesystem.
     Rootfs,
+    /// Making, moving or deleting a persistent volume.
+    Volume,
+    /// A resource provider's making or destroying a disk.
+    Disk,
 }
 
 impl Step {
     pub(crate) const LAUNCH: [Self; 7] =
         [Self::Sandbox, Self::Provision, Self::Prepare, Self::Fork, Self::Isolate, Self::Fetch, Self::Exec];
-    pub(crate) const DESTROY: [Self; 3] = [Self::Kill, Self::Cleanup, Self::Rootfs];
+    pub(crate) const OTHERS: [Self; 5] = [Self::Kill, Self::Cleanup, Self::Rootfs, Self::Volume, Self::Disk];
 }
 
 impl Fault {

@@ -26,6 +26,7 @@ mod behaviour;
 mod cast;
 mod faults;
 mod invariants;
+mod operator;
 mod players;
 pub(crate) mod replay;
 pub(crate) mod report;

@@ -6,20 +6,20 @@ use std::time::Duration;
 use process::observer::Observer;
 use process::runtime;
 use process::time::{self, Instant};
-use rand::SeedableRng;
+use rand::{RngExt, SeedableRng};
 
 use super::cast::Cast;
-use super::players::{Player, Tally};
+use super::players::{Player, Tally, play_stateful};
 use super::report::{Jobs, Outcome};
-use super::scenario::{FrameworkPlan, Scenario};
+use super::scenario::{FrameworkPlan, Habit, Scenario};
 use super::world::{Blueprint, World};
-use super::{Fault, Random, invariants};
+use super::{Fault, Random, invariants, operator};
 
 /// For a scenario that has neither a duration nor any jobs.
 const DEFAULT_DURATION: Duration = Duration::from_secs(3600);
 /// A run that has made no progress for this long, beyond its longest job, never will.
 const STALL: Duration = Duration::from_secs(4 * 3600);
-/// A run without faults that may last longer than this pings only so often.
+/// A run without faults pings only so often.
 const QUIET_PING_INTERVAL: Duration = Duration::from_secs(86_400);
 
 pub fn check_load(load: f64) -> Result<f64, &'static str> {
@@ -49,7 +49,7 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
     faults.sort_by_key(|(at, _)| *at);
 
     let (mut master, mut notes) = (scenario.master.clone(), scenario.workload.notes.clone());
-    if faults.is_empty() && horizon > QUIET_PING_INTERVAL {
+    if faults.is_empty() {
         (master.agent_ping_timeout, master.heartbeat_interval) = (QUIET_PING_INTERVAL, QUIET_PING_INTERVAL);
         notes.push("With no faults to detect, pings and heartbeats were sent only once a day.".to_owned());
     }
@@ -65,12 +65,32 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
     let frameworks = frameworks
         .into_iter()
         .map(|(plan, work)| (FrameworkPlan { checkpoint: plan.checkpoint && !faults.is_empty(), ..plan }, work));
-    let players = frameworks.map(|(plan, work)| Player::new(plan, work, tally.clone(), is_alone, !faults.is_empty()));
-    let players: Vec<_> = players.map(|player| process::spawn(player.play(world.switchboard.client()))).collect();
+    let play = |(plan, work): (FrameworkPlan, _)| match (&plan.habit, world.switchboard.client()) {
+        (&Habit::Stateful { every }, client) => {
+            process::spawn(play_stateful(plan, every, client, Random::seed_from_u64(random.random())))
+        }
+        (_, client) => {
+            process::spawn(Player::new(plan, work, tally.clone(), is_alone, !faults.is_empty()).play(client))
+        }
+    };
+    let (remarks, heard) = std::sync::mpsc::channel();
+    let note = move |remark| _ = remarks.send(remark);
+    let mut players: Vec<_> = frameworks.map(play).collect();
+    players.push(process::spawn(operator::operate(
+        world.switchboard.client(),
+        scenario.quotas.clone(),
+        scenario.reservations.clone(),
+        note,
+    )));
 
     let mut end = None;
     let main = async {
-        let troubled_until = faults.iter().map(|(at, fault)| *at + fault.lasting()).max().unwrap_or_default();
+        let troubled_until = faults
+            .iter()
+            .map(|(at, fault)| *at + fault.lasting())
+            .chain(scenario.quotas.iter().map(|(at, _)| *at))
+            .max()
+            .unwrap_or_default();
         let over = async {
             match duration {
                 Some(duration) => time::sleep(duration).await,
@@ -88,6 +108,7 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
     let violations = invariants::checked(&world, main).await.err().unwrap_or_default();
     let end = end.unwrap_or(world.watch.elapsed());
     let jobs = Jobs::count(jobs, unplaceable, tally.figures().jobs_finished, &scenario.workload.skipped);
+    notes.extend(heard.try_iter());
     faults.retain(|(at, _)| *at <= end);
     let (digest, messages) = (format!("{:016x}", world.watch.digest()), world.watch.delivered());
     Outcome {
@@ -126,7 +147,6 @@ mod tests {
     use protocol::{Quantities, Resources};
 
     use super::*;
-    use crate::sim::scenario::Habit;
     use crate::sim::world::AgentSpec;
 
     #[test]

@@ -8,9 +8,10 @@ use std::rc::Rc;
 use std::sync::Once;
 use std::time::Duration;
 
+use allocator::messages::{Accepted, Freed};
 use process::Node;
 use process::observer::{Delivery, Observer};
-use process::time::Instant;
+use process::time::{Instant, Timestamp};
 use process::trace::Span;
 use serde::Serialize;
 use tokio::sync::Notify;
@@ -56,6 +57,7 @@ pub struct Watch {
     /// Rings when this many have been delivered.
     bell_at: Cell<u64>,
     bell: Notify,
+    last_jolt: Cell<Timestamp>,
 }
 
 thread_local! {
@@ -85,6 +87,7 @@ impl Watch {
             violated: Notify::new(),
             bell_at: Cell::new(0),
             bell: Notify::new(),
+            last_jolt: Cell::default(),
         });
         WATCHING.set(Some(watch.clone()));
         watch
@@ -103,6 +106,11 @@ impl Watch {
 
     pub fn digest(&self) -> u64 {
         self.digest.borrow().finish()
+    }
+
+    /// When the allocator last heard of something, other than its own offers, that can leave a quota broken.
+    pub fn last_jolt(&self) -> Timestamp {
+        self.last_jolt.get()
     }
 
     pub fn delivered(&self) -> u64 {
@@ -142,7 +150,7 @@ impl Watch {
 }
 
 impl Observer for Watch {
-    fn admit(&self, &Delivery { node, span, .. }: &Delivery<'_>) -> bool {
+    fn admit(&self, &Delivery { node, span, message }: &Delivery<'_>) -> bool {
         let (count, name) = (self.delivered.get() + 1, span.name);
         self.delivered.set(count);
         let mut digest = self.digest.borrow_mut();
@@ -156,6 +164,12 @@ impl Observer for Watch {
                 recent.pop_front();
             }
             recent.push_back((node.clone(), span.clone()));
+        }
+        let is_jolt = matches!(name, "PutAgent" | "RemoveAgent" | "SetQuotas" | "RescindFrom" | "Withhold")
+            || message.downcast_ref::<Accepted>().is_some_and(|accepted| accepted.change.is_some())
+            || message.downcast_ref::<Freed>().is_some_and(|freed| !freed.withheld.is_empty());
+        if is_jolt {
+            self.last_jolt.set(node.now());
         }
         if count == self.bell_at.get() {
             self.bell.notify_one();

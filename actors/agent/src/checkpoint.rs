@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use process::encoding;
 use process::store::Records;
+use protocol::operation::{Operation, OperationKey};
 use protocol::v1::{self, TaskStatus};
 use protocol::{ContainerId, Framework, Resources, Task, TaskKey};
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,8 @@ use crate::{Agent, AgentError};
 /// The version of the records below. Whoever opens the store refuses any other.
 pub const FORMAT: u32 = 1;
 const IDENTITY: &str = "agent";
+const TOTAL: &str = "total";
+const OPERATIONS: &str = "operations/";
 const RUNS: &str = "runs/";
 const LEAKS: &str = "leaks/";
 
@@ -32,8 +35,18 @@ pub struct RunRecord {
     pub is_abandoned: bool,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct TotalRecord {
+    /// What the flags said when this was stored.
+    pub declared: Resources,
+    pub total: Resources,
+}
+
 #[derive(Default)]
 pub struct Saved {
+    pub total: Option<TotalRecord>,
+    /// Each with its place in the order of arrival.
+    pub operations: Vec<(u64, Operation)>,
     pub identity: Option<v1::AgentInfo>,
     pub runs: Vec<RunRecord>,
     pub leaks: BTreeMap<ContainerId, Resources>,
@@ -48,6 +61,11 @@ impl Saved {
             let read = if key == IDENTITY {
                 saved.identity = Some(encoding::decode(bytes).map_err(AgentError::DamagedIdentity)?);
                 Ok(())
+            } else if key == TOTAL {
+                saved.total = Some(encoding::decode(bytes).map_err(AgentError::DamagedIdentity)?);
+                Ok(())
+            } else if key.starts_with(OPERATIONS) {
+                encoding::decode(bytes).map(|operation| saved.operations.push(operation))
             } else if let Some(container) = key.strip_prefix(LEAKS) {
                 encoding::decode(bytes).map(|held| drop(saved.leaks.insert(container.into(), held)))
             } else {
@@ -66,6 +84,20 @@ impl Saved {
 impl Agent {
     pub(crate) fn save_identity(&self) {
         self.journal.put(IDENTITY.to_owned(), &self.info);
+        self.session.hold_until(self.journal.synced());
+    }
+
+    pub(crate) fn save_total(&self) {
+        self.journal
+            .put(TOTAL.to_owned(), &TotalRecord { declared: self.config.declared(), total: self.total.clone() });
+        self.session.hold_until(self.journal.synced());
+    }
+
+    pub(crate) fn save_operation(&self, key: OperationKey) {
+        match self.operations.get(&key) {
+            Some(tracked) => self.journal.put(format!("{OPERATIONS}{key}"), &(tracked.serial, &tracked.operation)),
+            None => self.journal.delete(format!("{OPERATIONS}{key}")),
+        }
         self.session.hold_until(self.journal.synced());
     }
 

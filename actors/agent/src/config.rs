@@ -15,6 +15,8 @@ pub struct Config {
     /// Absolute.
     pub work_dir: PathBuf,
     pub resources: Resources,
+    /// Each with the RAW disk that it starts with.
+    pub providers: Vec<(v1::ResourceProviderInfo, Resources)>,
     pub attributes: Vec<v1::Attribute>,
     pub domain: Option<v1::DomainInfo>,
     pub reconfiguration: Reconfiguration,
@@ -42,6 +44,11 @@ pub enum Reconfiguration {
 }
 
 impl Config {
+    /// The agent's own resources and its providers', before any operation.
+    pub(crate) fn declared(&self) -> Resources {
+        self.providers.iter().fold(self.resources.clone(), |all, (_, pool)| all + pool)
+    }
+
     /// Between SIGTERM and SIGKILL, for a task with no kill policy. Mesos keeps two seconds for its executor.
     pub(crate) fn default_kill_grace(&self) -> Duration {
         self.executor_shutdown_grace_period.saturating_sub(Duration::from_secs(2))
@@ -55,6 +62,7 @@ impl Default for Config {
             hostname: "localhost".to_owned(),
             work_dir: "/var/lib/mesos".into(),
             resources: Resources::default(),
+            providers: Vec::new(),
             attributes: Vec::new(),
             domain: None,
             reconfiguration: Reconfiguration::Equal,

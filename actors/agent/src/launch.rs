@@ -10,12 +10,12 @@ use process::{Handle, message};
 use protocol::link::RunTask;
 use protocol::v1::task_status::{Reason, Source};
 use protocol::v1::{self, TaskState};
-use protocol::{ContainerId, Resources, Scalar, TaskKey, ids, tags};
+use protocol::{ContainerId, Resources, Scalar, Task, TaskKey, ids, tags};
 
 use crate::checkpoint::RunRecord;
 use crate::host::sandbox_path;
 use crate::updates::{Phase, Run};
-use crate::{Agent, environment};
+use crate::{Agent, environment, volumes};
 
 /// The sandbox is made and the checkpoint is durable, so the task will be accounted for whatever happens next.
 struct Prepared(TaskKey, ContainerId, v1::CommandInfo, io::Result<Option<Identity>>);
@@ -42,7 +42,7 @@ impl Agent {
         let container = ContainerId::from(self.cx.node().uuid().to_string());
         let user = Some(command.user.as_deref().unwrap_or(&framework.info.user))
             .filter(|user| self.config.switch_user && !user.is_empty());
-        let sandbox = self.sandboxes.create(&sandbox_path(&self.config.work_dir, &task, &container), user);
+        let sandbox = self.make_sandbox(&task, &container, user);
 
         let record = RunRecord {
             framework,
@@ -58,6 +58,27 @@ impl Agent {
         self.save_run(&key);
         let ready = join(sandbox, self.journal.synced());
         self.cx.pipe(async move { Prepared(key, container, command, ready.await.0) });
+    }
+
+    fn make_sandbox(
+        &self,
+        task: &Task,
+        container: &ContainerId,
+        user: Option<&str>,
+    ) -> impl Future<Output = io::Result<Option<Identity>>> + use<> {
+        let path = sandbox_path(&self.config.work_dir, task, container);
+        let (made, volumes) =
+            (self.sandboxes.create(&path, user), volumes::attachments(&self.config.work_dir, &task.resources));
+        let (disks, disk_work) = (self.disks.clone(), self.disk_work.clone());
+        async move {
+            let (user, volumes) = (made.await?, volumes?);
+            if !volumes.is_empty() {
+                // An earlier operation of the same ACCEPT may still be making them.
+                disk_work.await;
+                disks.attach(&path, volumes, user.clone()).await?;
+            }
+            Ok(user)
+        }
     }
 
     /// The run that a message is about, unless that has ended since.

@@ -9,10 +9,12 @@ mod ending;
 mod environment;
 pub mod host;
 mod launch;
+mod operations;
 mod recovery;
 mod session;
 pub mod snapshot;
 mod updates;
+mod volumes;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -25,6 +27,7 @@ use process::time::Timestamp;
 use process::{Context, Map, Node, Pid};
 use protocol::link::{ToAgent, ToMaster};
 use protocol::metrics::Counters;
+use protocol::operation::OperationKey;
 use protocol::{ContainerId, FrameworkId, Resources, TaskKey, v1};
 
 pub use checkpoint::FORMAT;
@@ -32,11 +35,13 @@ pub use config::{Config, Reconfiguration};
 pub use ending::Shutdown;
 pub use launch::executor_allowance;
 pub use recovery::AgentError;
+pub use volumes::{folder_of, pool};
 
 /// What an agent is built from.
 pub struct Parts {
     pub master: Rc<dyn Dialer<ToMaster, ToAgent>>,
     pub sandboxes: Rc<dyn host::Sandboxes>,
+    pub disks: Rc<dyn host::Disks>,
     pub containerizer: containerizer::Parts,
     pub store: Rc<dyn Store>,
     /// What the store held at the start.
@@ -51,6 +56,12 @@ pub struct Agent {
     started: Timestamp,
     session: session::Session,
     sandboxes: Rc<dyn host::Sandboxes>,
+    disks: Rc<dyn host::Disks>,
+    disk_work: operations::DiskWork,
+    /// What was declared, as operations have converted it.
+    total: Resources,
+    /// An operation stays here until its end has been acknowledged.
+    operations: BTreeMap<OperationKey, operations::Tracked>,
     containerizer: Pid<Containerizer>,
     journal: Journal,
     /// A task stays here until its end has been acknowledged.
@@ -77,6 +88,7 @@ impl Agent {
     pub fn spawn(node: &Node, config: Config, parts: Parts) -> Result<(Actors, Halted), AgentError> {
         let saved = checkpoint::Saved::read(&parts.checkpoints)?;
         let info = recovery::identity(&config, saved.identity.as_ref())?;
+        let total = recovery::total(&config, saved.total.as_ref())?;
         let containerizer = Containerizer::spawn(node, config.containerizer.clone(), parts.containerizer);
         let (halt, halted) = oneshot::channel();
         let agent = node.spawn("agent", |cx| {
@@ -85,6 +97,10 @@ impl Agent {
                 info,
                 started: node.now(),
                 sandboxes: parts.sandboxes,
+                disks: parts.disks,
+                disk_work: operations::no_disk_work(),
+                total,
+                operations: BTreeMap::new(),
                 containerizer: containerizer.clone(),
                 journal: Journal::new(parts.store),
                 runs: Map::default(),

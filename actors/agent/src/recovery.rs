@@ -3,10 +3,12 @@
 use containerizer::messages::{Recover, RecoveryError};
 use process::encoding::DecodeError;
 use process::{Handle, Map, message};
+use protocol::operation::Conversion;
 use protocol::resources::Format;
 use protocol::{ContainerId, Resources, v1};
 
-use crate::checkpoint::Saved;
+use crate::checkpoint::{Saved, TotalRecord};
+use crate::operations::Tracked;
 use crate::updates::{Phase, Run};
 use crate::{Agent, Config, Reconfiguration};
 
@@ -62,16 +64,32 @@ pub fn identity(config: &Config, saved: Option<&v1::AgentInfo>) -> Result<v1::Ag
     Ok(info)
 }
 
+/// The reservations, volumes and disks that the agent had, with whatever it has gained since.
+pub fn total(config: &Config, saved: Option<&TotalRecord>) -> Result<Resources, AgentError> {
+    let now = config.declared();
+    let Some(TotalRecord { declared: before, total }) = saved else { return Ok(now) };
+    let change = Conversion { consumed: before.clone() - &now, converted: now.clone() - before };
+    change.apply(total).ok_or_else(|| AgentError::Reconfigured {
+        what: "storage pools",
+        before: format!("{before:?}"),
+        now: format!("{now:?}"),
+    })
+}
+
 struct ContainersRecovered(Result<Vec<(ContainerId, u32)>, RecoveryError>);
 message!(ContainersRecovered);
 
 impl Agent {
-    pub(crate) fn recover(&mut self, Saved { runs, leaks, damaged, .. }: Saved) {
+    pub(crate) fn recover(&mut self, Saved { runs, leaks, damaged, operations, .. }: Saved) {
         for key in damaged {
             self.counters.count("recovery_errors");
             self.journal.delete(key);
         }
         self.leaks = leaks;
+        self.operations = operations
+            .into_iter()
+            .map(|(serial, operation)| (operation.key, Tracked::new(serial, operation)))
+            .collect();
         self.runs = runs.into_iter().map(|record| (record.task.key(), Run::new(record, Phase::Recovered))).collect();
         let live = self.runs.values().map(|run| &run.record).filter(|record| !record.task.state.is_terminal());
         let mut wanted: Vec<_> = live.map(|record| self.subject_of(record)).collect();
@@ -99,6 +117,7 @@ impl Handle<ContainersRecovered> for Agent {
                 self.terminate(record.container, grace);
             }
         }
+        self.resume_operations();
         self.connect();
     }
 }

@@ -118,7 +118,7 @@ impl Agent {
         });
     }
 
-    fn reconnect(&mut self, cause: impl std::fmt::Display) {
+    pub(crate) fn reconnect(&mut self, cause: impl std::fmt::Display) {
         let delay = self.cx.node().jitter(self.session.backoff.next_delay());
         tracing::warn!("no link to the master: {cause}; trying again in {delay:.1?}");
         self.session.close();
@@ -127,12 +127,17 @@ impl Agent {
 
     fn registration(&self) -> Registration {
         let records = || self.runs.values().map(|run| &run.record);
-        let frameworks: Map<_, _> = records().map(|record| (&record.framework.id, &record.framework)).collect();
+        let operations = || self.operations.values().map(|tracked| &tracked.operation);
+        let frameworks =
+            records().map(|record| &record.framework).chain(operations().flat_map(|operation| &operation.framework));
+        let frameworks: Map<_, _> = frameworks.map(|framework| (&framework.id, framework)).collect();
         Registration {
             info: self.info.clone(),
             incarnation: self.session.incarnation.clone(),
             address: self.config.address,
-            total: self.config.resources.clone(),
+            total: self.total.clone(),
+            operations: operations().cloned().collect(),
+            providers: self.config.providers.iter().map(|(info, _)| info.clone()).collect(),
             withheld: self.withheld(),
             frameworks: frameworks.into_values().cloned().collect(),
             tasks: records().map(|record| record.task.clone()).collect(),
@@ -150,6 +155,7 @@ impl Agent {
         self.save_identity();
         self.expect_ping();
         self.resend_updates(|_| true);
+        self.resend_outcomes(|_| true);
     }
 
     fn expect_ping(&mut self) {
@@ -210,6 +216,8 @@ impl Handle<FromMaster> for Agent {
             ToAgent::Kill { framework_id, task_id, grace } => self.kill_task(&(framework_id, task_id), grace),
             ToAgent::Abandon { framework_id, task_id } => self.abandon_task((framework_id, task_id)),
             ToAgent::Acknowledge { framework_id, task_id, uuid } => self.acknowledge(&(framework_id, task_id), &uuid),
+            ToAgent::Apply(operation) => self.apply(*operation),
+            ToAgent::AcknowledgeOperation(key) => self.acknowledge_operation(key),
             ToAgent::FrameworkUpdated(framework) => self.update_framework(&framework),
         }
     }

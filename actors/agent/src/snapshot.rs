@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use process::{Handle, message};
 use protocol::metrics::Metrics;
+use protocol::operation::Operation;
 use protocol::{ContainerId, Framework, Resources, Task, v1};
 
 use crate::Agent;
@@ -32,6 +33,8 @@ pub struct Snapshot {
     pub is_registered: bool,
     pub total: Resources,
     pub withheld: Resources,
+    pub operations: Vec<Operation>,
+    pub providers: Vec<v1::ResourceProviderInfo>,
     /// Tasks that are running, or whose end has not been acknowledged.
     pub runs: Vec<RunView>,
     pub completed: Vec<RunView>,
@@ -60,8 +63,13 @@ impl Handle<GetSnapshot> for Agent {
         Snapshot {
             info: self.info.clone(),
             is_registered: self.session.is_registered(),
-            total: self.config.resources.clone(),
-            withheld: self.withheld(),
+            total: self.total.clone(),
+            withheld: self
+                .operations
+                .values()
+                .fold(self.withheld(), |withheld, tracked| withheld + &tracked.operation.held()),
+            operations: self.operations.values().map(|tracked| tracked.operation.clone()).collect(),
+            providers: self.config.providers.iter().map(|(info, _)| info.clone()).collect(),
             runs: self.runs.values().map(RunView::of).collect(),
             completed: self.history.values().flatten().cloned().collect(),
         }
@@ -92,7 +100,7 @@ impl Handle<GetMetrics> for Agent {
             live().map(|task| &task.framework_id).collect::<process::Set<_>>().len(),
         );
         let used: Resources = live().map(|task| &task.resources).sum();
-        metrics.add_resources("slave", &self.config.resources.quantities(), &used.quantities());
+        metrics.add_resources("slave", &self.total.quantities(), &used.quantities());
         metrics
     }
 }

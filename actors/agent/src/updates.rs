@@ -14,7 +14,7 @@ use crate::Agent;
 use crate::checkpoint::RunRecord;
 use crate::snapshot::RunView;
 
-const RETRY: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(600));
+pub const RETRY: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(600));
 const MAX_COMPLETED_FRAMEWORKS: usize = 50;
 
 pub struct Run {
@@ -123,6 +123,7 @@ impl Agent {
             self.save_run(&key);
         }
         self.resend_updates(|run| run.record.framework.id == framework.id);
+        self.resend_outcomes(|operation| operation.listener().is_some_and(|(own, _)| own.id == framework.id));
     }
 
     /// For when updates may have been lost, or were sent while nobody listened.

@@ -3,12 +3,12 @@
 use process::time::Instant;
 use process::{Context, Handle, Node, Pid, Recipient, Timer, message};
 
-use crate::Config;
 use crate::books::Books;
 use crate::messages::{
-    Accepted, AgentLedger, Audit, DeactivateFramework, Freed, Ledger, Offer, Offers, PutAgent, PutFramework,
-    RemoveAgent, RemoveFramework, Returned, Revive, Suppress, Withhold,
+    Accepted, AgentLedger, Audit, DeactivateFramework, Explain, Freed, Holder, Ledger, Offer, Offers, PutAgent,
+    PutFramework, RemoveAgent, RemoveFramework, Returned, Revive, SetQuotas, SetWeights, Suppress, Withhold,
 };
+use crate::{Config, Explanation};
 
 pub struct Allocator {
     cx: Context<Self>,
@@ -36,8 +36,8 @@ impl Allocator {
         })
     }
 
-    fn change(&mut self, change: impl FnOnce(&mut Books)) {
-        change(&mut self.books);
+    fn change<T>(&mut self, change: impl FnOnce(&mut Books) -> T) -> T {
+        let value = change(&mut self.books);
         if self.books.agenda.is_due() && !std::mem::replace(&mut self.is_round_queued, true) {
             self.cx.pid().tell(Allocate);
         }
@@ -45,6 +45,7 @@ impl Allocator {
         if let Some(due) = due.filter(|due| self.alarm.as_ref().is_none_or(|alarm| *due < alarm.due())) {
             self.alarm = Some(self.cx.at(due, WakeUp));
         }
+        value
     }
 
     fn send(&mut self, offers: Vec<Offer>) {
@@ -68,6 +69,18 @@ impl Handle<WakeUp> for Allocator {
         self.alarm = None;
         let offers = self.books.wake_up(Instant::now());
         self.send(offers);
+    }
+}
+
+impl Handle<SetQuotas> for Allocator {
+    fn handle(&mut self, SetQuotas(quotas): SetQuotas) -> Vec<Holder> {
+        self.change(|books| books.set_quotas(quotas))
+    }
+}
+
+impl Handle<Explain> for Allocator {
+    fn handle(&mut self, Explain(id): Explain) -> Explanation {
+        self.books.explain(&id)
     }
 }
 
@@ -105,5 +118,6 @@ bookings! {
     Returned => |books, it| books.returned(it, Instant::now()),
     Accepted => |books, it| books.accepted(it, Instant::now()),
     Freed => |books, it| books.freed(it),
+    SetWeights => |books, it| books.set_weights(it.0),
     Withhold => |books, it| books.withhold(&it.agent_id, it.withheld),
 }

@@ -10,10 +10,10 @@ use protocol::{AgentId, Capabilities, Framework, FrameworkId, Quantities, Resour
 
 use crate::agents::{AgentKey, Agents, unreserved};
 use crate::filters::Filters;
-use crate::messages::{Accepted, Freed, Holder, Holding, PutAgent, PutFramework, Returned, Wishes};
+use crate::messages::{Accepted, AgentChange, Freed, Holder, Holding, PutAgent, PutFramework, Returned, Wishes};
 use crate::round::Agenda;
 use crate::tree::{NodeId, Tree};
-use crate::{Config, Minimum};
+use crate::{Config, Constraints, Minimum};
 
 /// A framework in one role: a leaf of the tree.
 pub struct Client {
@@ -21,6 +21,7 @@ pub struct Client {
     pub role: Role,
     pub capabilities: Capabilities,
     pub minimum: Option<Minimum>,
+    pub constraints: Option<Arc<Constraints>>,
     /// Where it holds anything.
     pub agents: Set<AgentKey>,
 }
@@ -128,7 +129,7 @@ impl Books {
         self.drop_if_former(leaf);
     }
 
-    pub fn accepted(&mut self, Accepted { holder, offered, used, total, declined, refuse }: Accepted, now: Instant) {
+    pub fn accepted(&mut self, Accepted { holder, offered, used, change, declined, refuse }: Accepted, now: Instant) {
         let Some((leaf, agent)) = self.locate(&holder) else { return };
         self.hold(leaf, agent, |holding| {
             holding.offered -= &offered;
@@ -136,13 +137,14 @@ impl Books {
         });
         self.refuse(leaf, agent, declined, refuse, now);
         // A call that got something done cannot be part of an idle loop, so what it leaves need not wait.
-        if used.is_empty() && total.is_none() {
+        if used.is_empty() && change.is_none() {
             self.offer_again(agent, now);
         } else {
             self.agenda.agents.insert(agent);
         }
-        if let Some(total) = total {
+        if let Some(AgentChange { total, withheld }) = change {
             self.set_total(agent, total);
+            self.withhold(&holder.agent_id, withheld);
         }
         self.drop_if_former(leaf);
     }
@@ -214,8 +216,10 @@ impl Books {
         Some(*subscriber.leaves.entry(role.clone()).or_insert_with(|| {
             let (leaf, capabilities) = (self.tree.add_leaf(role), subscriber.framework.capabilities);
             let (framework_id, role) = (id.clone(), role.clone());
-            self.clients
-                .insert(leaf, Client { framework_id, role, capabilities, minimum: None, agents: Set::default() });
+            self.clients.insert(
+                leaf,
+                Client { framework_id, role, capabilities, minimum: None, constraints: None, agents: Set::default() },
+            );
             leaf
         }))
     }
@@ -227,6 +231,7 @@ impl Books {
         for (role, leaf) in leaves {
             let client = &mut self.clients[leaf];
             (client.capabilities, client.minimum) = (framework.capabilities, wishes.minimums.get(role).cloned());
+            client.constraints = wishes.constraints.get(role).cloned();
             let wants_offers = *active && framework.roles.contains(role) && !wishes.suppressed.contains(role);
             self.tree.set_wishes(*leaf, wants_offers, client.minimum.is_some());
         }

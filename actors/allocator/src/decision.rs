@@ -11,6 +11,7 @@ use crate::tree::NodeId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
+    Constraint,
     OtherRegion,
     GpuAgent,
     /// What is free and open to the role is less than the minimum worth offering.
@@ -47,7 +48,9 @@ impl Books {
         let is_enough =
             |offer: &Resources| offer.any(|kind| !(kind.shared && has_offer)) && minimum.is_met_by(&offer.quantities());
 
-        let mut resources = agent.free.filter(|kind| kind.is_allocatable_to(&client.role) && understands(client, kind));
+        let mut resources = agent
+            .free
+            .filter(|kind| kind.is_allocatable_to(&client.role) && missing_capability(client, kind).is_none());
         if !is_enough(&resources) {
             return Err(Refusal::TooLittle);
         }
@@ -65,6 +68,9 @@ impl Books {
     }
 
     fn admits(&self, client: &Client, agent: &Agent) -> Result<(), Refusal> {
+        if client.constraints.as_ref().is_some_and(|constraints| !constraints.admit(&agent.info)) {
+            return Err(Refusal::Constraint);
+        }
         if agent.is_remote && !client.capabilities.has(Capability::RegionAware) {
             return Err(Refusal::OtherRegion);
         }
@@ -97,9 +103,14 @@ impl Books {
 }
 
 /// A framework is not offered what it has not said that it can read.
-fn understands(client: &Client, kind: &Kind) -> bool {
-    let allows = |needed: bool, capability| !needed || client.capabilities.has(capability);
-    allows(kind.shared, Capability::SharedResources)
-        && allows(kind.revocable, Capability::RevocableResources)
-        && allows(kind.reservations.len() > 1, Capability::ReservationRefinement)
+pub fn missing_capability(client: &Client, kind: &Kind) -> Option<Capability> {
+    let needs = [
+        (kind.shared, Capability::SharedResources),
+        (kind.revocable, Capability::RevocableResources),
+        (kind.reservations.len() > 1, Capability::ReservationRefinement),
+    ];
+    needs
+        .into_iter()
+        .find(|(is_needed, capability)| *is_needed && !client.capabilities.has(*capability))
+        .map(|(_, capability)| capability)
 }

@@ -66,6 +66,11 @@ impl Filters {
             .unwrap_or(Verdict::Clear)
     }
 
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.by_leaf.values().flat_map(Map::values).map(Vec::len).sum::<usize>().max(self.expiries.len())
+    }
+
     pub fn next_expiry(&self) -> Option<Instant> {
         self.expiries.keys().next().map(|(until, _)| *until)
     }

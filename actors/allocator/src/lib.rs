@@ -6,13 +6,19 @@ mod actor;
 mod agents;
 mod books;
 mod config;
+mod constraints;
 mod decision;
+mod explain;
 mod filters;
 pub mod messages;
+mod policy;
 mod quota;
 mod round;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 pub use actor::Allocator;
 pub use config::{Config, Minimum};
-pub use quota::Quota;
+pub use constraints::{ConstraintError, Constraints};
+pub use explain::{Explanation, Obstacle};

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use process::message;
+use protocol::quota::RoleQuota;
 use protocol::{AgentId, Framework, FrameworkId, Resources, Role, tags, v1};
 
-use crate::Minimum;
+use crate::{Constraints, Explanation, Minimum};
 
 /// A framework in one of its roles, on one agent.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +39,7 @@ pub struct Wishes {
     pub suppressed: BTreeSet<Role>,
     /// These replace the master's minimum for a role.
     pub minimums: BTreeMap<Role, Minimum>,
+    pub constraints: BTreeMap<Role, Arc<Constraints>>,
 }
 
 /// Stops offers to a framework until it is put again, and forgets its filters.
@@ -85,11 +87,16 @@ pub struct Accepted {
     pub offered: Resources,
     /// What is now in use. It may have more copies of a shared volume than were offered.
     pub used: Resources,
-    /// The agent's total, if operations have converted any of it.
-    pub total: Option<Resources>,
+    /// Set if operations have changed the agent.
+    pub change: Option<AgentChange>,
     /// The untouched remainder, which is all that `refuse` applies to.
     pub declined: Resources,
     pub refuse: Duration,
+}
+
+pub struct AgentChange {
+    pub total: Resources,
+    pub withheld: Resources,
 }
 
 /// Resources are no longer in use.
@@ -104,6 +111,14 @@ pub struct Withhold {
     pub agent_id: AgentId,
     pub withheld: Resources,
 }
+
+pub struct SetWeights(pub BTreeMap<Role, f64>);
+
+/// Answered with those whose offers the new quotas cannot live with, for the master to rescind.
+pub struct SetQuotas(pub Vec<RoleQuota>);
+
+/// Asks why a framework is not offered more.
+pub struct Explain(pub FrameworkId);
 
 /// Asks for the books, to check them from outside.
 pub struct Audit;
@@ -144,5 +159,8 @@ message!(Returned, about | it | tags!(it.holder.framework_id, it.holder.agent_id
 message!(Accepted, about | it | tags!(it.holder.framework_id, it.holder.agent_id));
 message!(Freed, about | it | tags!(it.holder.framework_id, it.holder.agent_id));
 message!(Withhold, about | it | tags!(it.agent_id));
+message!(SetWeights);
+message!(SetQuotas => Vec<Holder>);
+message!(Explain => Explanation);
 message!(Audit => Ledger);
 message!(Offers);

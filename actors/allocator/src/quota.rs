@@ -1,22 +1,7 @@
-//! Guarantees and limits, and the running figures that make them cheap to enforce.
+//! The running figures that make guarantees and limits cheap to enforce.
 
-use std::collections::BTreeMap;
-
+use protocol::quota::Quota;
 use protocol::{Quantities, Scalar};
-
-/// What a role and all below it are promised, and may not exceed.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Quota {
-    pub guarantees: Quantities,
-    /// A name that is absent has no limit.
-    pub limits: BTreeMap<String, Scalar>,
-}
-
-impl Quota {
-    pub fn is_empty(&self) -> bool {
-        self.guarantees.is_empty() && self.limits.is_empty()
-    }
-}
 
 /// Where a subtree of roles stands against its quota.
 #[derive(Debug, Default)]

@@ -6,11 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use process::Map;
+use protocol::quota::Quota;
 use protocol::{Quantities, Role, Scalar};
 use slab::Slab;
 
 use crate::quota::Account;
-use crate::{Config, Minimum, Quota};
+use crate::{Config, Minimum};
 
 pub type NodeId = usize;
 const ROOT: NodeId = 0;
@@ -183,6 +184,49 @@ impl Tree {
         account.quota = quota;
         self.update_path(id, |_| ());
         self.prune(id);
+    }
+
+    pub fn set_weight(&mut self, role: Role, weight: f64) {
+        if let Some(&(id, _)) = self.roles.get(&role) {
+            self.nodes[id].weight = Some(weight);
+            self.requeue(id);
+        }
+        self.weights.insert(role, weight);
+    }
+
+    pub fn role_of(&self, id: NodeId) -> Option<&Role> {
+        self.nodes[id].role.as_ref()
+    }
+
+    /// Those that fall short of a guarantee of their own.
+    pub fn needy_roles(&self) -> Vec<Role> {
+        self.roles
+            .iter()
+            .filter(|(_, (id, _))| self.nodes[*id].account.has_unclaimed_guarantee())
+            .map(|(role, _)| role.clone())
+            .collect()
+    }
+
+    /// By how much a role is over its limits.
+    pub fn excess(&self, role: &Role) -> Quantities {
+        let accounts = self.roles.get(role).map(|(id, _)| &self.nodes[*id].account).into_iter();
+        accounts
+            .flat_map(|account| {
+                account.quota.limits.iter().map(|(name, limit)| (name.as_str(), account.consumed.get(name) - *limit))
+            })
+            .collect()
+    }
+
+    /// Whether all that a leaf has of `name` goes towards a guarantee.
+    pub fn is_within_guarantee(&self, leaf: NodeId, name: &str) -> bool {
+        self.path(leaf).map(|id| &self.nodes[id].account).any(|account| {
+            account.consumed.get(name) + account.unmet_below.get(name) <= account.quota.guarantees.get(name)
+        })
+    }
+
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.nodes.len()
     }
 
     /// Reorders everything, if the cluster has changed size.

@@ -51,3 +51,9 @@ impl Default for Config {
         }
     }
 }
+
+impl Config {
+    pub(crate) fn allows(&self, role: &Role) -> bool {
+        role.is_default() || self.roles.as_ref().is_none_or(|listed| listed.contains(role))
+    }
+}

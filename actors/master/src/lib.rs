@@ -9,26 +9,32 @@ mod config;
 mod frameworks;
 mod metrics;
 mod offers;
+mod operations;
 mod reconcile;
+mod roles;
 pub mod snapshot;
 mod tasks;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::rc::Rc;
 
 use allocator::Allocator;
+use allocator::messages::SetQuotas;
 use process::store::Store;
 use process::time::Timestamp;
 use process::{Context, Map, Node, Pid};
 use protocol::metrics::Counters;
-use protocol::{FrameworkId, MESOS_VERSION, OfferId, v1};
+use protocol::quota::{Quota, RoleQuota};
+use protocol::{FrameworkId, MESOS_VERSION, OfferId, Role, v1};
 use registrar::{Registrar, Registry};
 
 pub use agents::AgentConnected;
 pub use config::Config;
 pub use frameworks::{CallError, SchedulerCall, StreamId, Subscribe, Teardown};
 pub use metrics::GetMetrics;
+pub use operations::{Operate, OperateError};
+pub use roles::{Policy, PolicyError, UpdateQuotas, UpdateWeights};
 pub use tasks::holder_of;
 
 pub struct Master {
@@ -42,6 +48,9 @@ pub struct Master {
     completed_frameworks: VecDeque<snapshot::FrameworkView>,
     agents: agents::Agents,
     offers: Map<OfferId, offers::Offer>,
+    policy: Policy,
+    /// With the changes that are still being stored.
+    intended_quotas: BTreeMap<Role, Quota>,
     serials: Serials,
     counters: Counters,
 }
@@ -69,7 +78,11 @@ fn take_next(serial: &mut u64) -> u64 {
 
 impl Master {
     /// Starts a master, with its allocator and registrar. `registry` is what `store` held.
-    pub fn spawn(node: &Node, config: Config, store: Rc<dyn Store>, registry: Registry) -> Actors {
+    pub fn spawn(node: &Node, mut config: Config, store: Rc<dyn Store>, registry: Registry) -> Actors {
+        // What an operator has set since outranks the flag.
+        config.allocator.weights.extend(registry.weights);
+        let quotas: BTreeMap<_, _> =
+            registry.quotas.iter().map(|RoleQuota(role, quota)| (role.clone(), quota.clone())).collect();
         let mut allocator = None;
         let master = node.spawn("master", |cx: Context<Self>| Self {
             allocator: allocator.insert(Allocator::spawn(node, config.allocator.clone(), cx.pid().recipient())).clone(),
@@ -78,14 +91,18 @@ impl Master {
             started: node.now(),
             frameworks: Map::default(),
             completed_frameworks: VecDeque::new(),
-            agents: agents::Agents::recover(&cx, &config, registry),
+            agents: agents::Agents::recover(&cx, &config, registry.agents),
             offers: Map::default(),
+            policy: Policy { weights: config.allocator.weights.clone(), quotas: quotas.clone() },
+            intended_quotas: quotas,
             serials: Serials::default(),
             counters: Counters::new(metrics::COUNTERS),
             config,
             cx,
         });
-        Actors { master, allocator: allocator.expect("`spawn` has called its closure") }
+        let allocator = allocator.expect("`spawn` has called its closure");
+        allocator.tell(SetQuotas(registry.quotas));
+        Actors { master, allocator }
     }
 
     fn now(&self) -> Timestamp {
@@ -105,7 +122,7 @@ fn describe(id: String, Config { address, hostname, domain, .. }: &Config) -> v1
         version: Some(MESOS_VERSION.to_owned()),
         address: Some(address_of(hostname, *address)),
         domain: domain.clone(),
-        capabilities: [Type::AgentUpdate].map(|kind| Capability { r#type: Some(kind.into()) }).into(),
+        capabilities: [Type::AgentUpdate, Type::QuotaV2].map(|kind| Capability { r#type: Some(kind.into()) }).into(),
     }
 }
 

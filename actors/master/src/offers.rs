@@ -37,6 +37,8 @@ impl Handle<Offers> for Master {
                 continue;
             };
             let framework = self.frameworks.get_mut(&holder.framework_id);
+            // A shared volume can be destroyed through one offer while another with a copy of it is on its way.
+            let framework = framework.filter(|_| agent.total.contains(&resources));
             let Some(state) =
                 framework.filter(|state| state.is_connected() && state.framework.roles.contains(&holder.role))
             else {

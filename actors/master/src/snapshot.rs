@@ -6,11 +6,12 @@ use std::sync::Arc;
 use allocator::messages::Holder;
 use process::time::Timestamp;
 use process::{Handle, message};
-use protocol::{AgentId, Capability, Framework, OfferId, Resources, Task, v1};
+use protocol::operation::Operation;
+use protocol::{AgentId, Capability, Framework, OfferId, Resources, Role, Task, v1};
 
 use crate::agents::Absence;
 use crate::frameworks::{FrameworkState, Presence};
-use crate::{Master, address_of};
+use crate::{Master, Policy, address_of};
 
 pub struct GetSnapshot;
 message!(GetSnapshot => Snapshot);
@@ -25,20 +26,26 @@ pub struct Snapshot {
     pub frameworks: Vec<FrameworkView>,
     pub completed_frameworks: Vec<FrameworkView>,
     pub offers: Vec<OfferView>,
+    pub operations: Vec<Operation>,
+    pub policy: Policy,
+    /// The master's `--roles`.
+    pub listed_roles: Vec<Role>,
+    pub taken: Timestamp,
 }
 
 /// What stays the same of an agent for as long as it is registered.
 pub struct Host {
     pub info: Arc<v1::AgentInfo>,
     pub address: SocketAddr,
+    pub providers: Vec<v1::ResourceProviderInfo>,
     url: v1::Url,
 }
 
 impl Host {
-    pub(crate) fn new(info: v1::AgentInfo, address: SocketAddr) -> Self {
+    pub(crate) fn new(info: v1::AgentInfo, address: SocketAddr, providers: Vec<v1::ResourceProviderInfo>) -> Self {
         let (scheme, path) = ("http".to_owned(), Some("/slave(1)".to_owned()));
         let url = v1::Url { scheme, address: address_of(&info.hostname, address), path, ..v1::Url::default() };
-        Self { info: Arc::new(info), address, url }
+        Self { info: Arc::new(info), address, providers, url }
     }
 }
 
@@ -55,6 +62,7 @@ pub struct AgentView {
 #[derive(Clone)]
 pub struct FrameworkView {
     pub framework: Arc<Framework>,
+    pub constraints: Option<Arc<v1::scheduler::OfferConstraints>>,
     pub connected: bool,
     pub recovered: bool,
     pub registered: Option<Timestamp>,
@@ -69,6 +77,7 @@ impl FrameworkView {
     pub(crate) fn of(state: &FrameworkState) -> Self {
         Self {
             framework: state.framework.clone(),
+            constraints: state.constraints.clone(),
             connected: state.is_connected(),
             recovered: matches!(state.presence, Presence::Recovered),
             registered: state.registered,
@@ -135,6 +144,10 @@ impl Handle<GetSnapshot> for Master {
             frameworks: self.frameworks.values().map(FrameworkView::of).collect(),
             completed_frameworks: self.completed_frameworks.iter().cloned().collect(),
             offers: offers.collect(),
+            operations: self.agents.known.values().flat_map(|agent| agent.operations.values()).cloned().collect(),
+            policy: self.policy.clone(),
+            listed_roles: self.config.roles.iter().flatten().cloned().collect(),
+            taken: self.now(),
         }
     }
 }

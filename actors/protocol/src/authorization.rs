@@ -19,6 +19,9 @@ pub enum Action<'a> {
     RegisterAgent,
     ViewCluster,
     ViewTraces,
+    UpdateWeights,
+    UpdateQuota,
+    Operate(&'a v1::offer::Operation),
     AccessSandbox(&'a str),
 }
 

@@ -11,6 +11,8 @@ mod framework;
 pub mod ids;
 pub mod link;
 pub mod metrics;
+pub mod operation;
+pub mod quota;
 pub mod resources;
 mod role;
 mod task;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use process::trace::Tags;
 use serde::{Deserialize, Serialize};
 
+use crate::operation::{Operation, OperationKey};
 use crate::v1::{self, TaskState, TaskStatus};
 use crate::{AgentId, Framework, FrameworkId, Resources, Task, TaskId, TaskKey, tags};
 
@@ -41,6 +42,8 @@ pub enum ToMaster {
         task_id: TaskId,
         withheld: Resources,
     },
+    /// It is sent again until it is acknowledged.
+    OperationEnded(Box<Operation>),
     /// A retried cleanup has changed what the agent withholds.
     Withheld(Resources),
 }
@@ -61,6 +64,9 @@ pub struct Registration {
     pub tasks: Vec<Task>,
     /// Those of `tasks` that are being ended with no word to their framework.
     pub abandoned: Vec<TaskKey>,
+    /// Those that are pending, or whose end has not been acknowledged.
+    pub operations: Vec<Operation>,
+    pub providers: Vec<v1::ResourceProviderInfo>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -92,6 +98,8 @@ pub enum ToAgent {
         #[serde(with = "serde_bytes")]
         uuid: Vec<u8>,
     },
+    Apply(Box<Operation>),
+    AcknowledgeOperation(OperationKey),
     /// The framework has subscribed again or changed, so its pending updates are worth sending now.
     FrameworkUpdated(Arc<Framework>),
 }
@@ -111,6 +119,7 @@ impl ToMaster {
             Self::Update { status, .. } => status.state().as_str_name(),
             Self::Ended { .. } => "Ended",
             Self::Forgotten { .. } => "Forgotten",
+            Self::OperationEnded(_) => "OperationEnded",
             Self::Withheld(_) => "Withheld",
         }
     }
@@ -122,6 +131,7 @@ impl ToMaster {
             Self::Ended { framework_id, task_id, .. } | Self::Forgotten { framework_id, task_id, .. } => {
                 tags!(framework_id, task_id)
             }
+            Self::OperationEnded(operation) => tags!(operation.agent_id, operation.info.id),
             Self::Pong | Self::Withheld(_) => Tags::default(),
         }
     }
@@ -137,6 +147,8 @@ impl ToAgent {
             Self::Kill { .. } => "KillTask",
             Self::Abandon { .. } => "AbandonTask",
             Self::Acknowledge { .. } => "Acknowledge",
+            Self::Apply(operation) => operation.info.r#type().as_str_name(),
+            Self::AcknowledgeOperation(_) => "AcknowledgeOperation",
             Self::FrameworkUpdated(_) => "FrameworkUpdated",
         }
     }
@@ -149,7 +161,8 @@ impl ToAgent {
             | Self::Abandon { framework_id, task_id }
             | Self::Acknowledge { framework_id, task_id, .. } => tags!(framework_id, task_id),
             Self::FrameworkUpdated(framework) => tags!(framework.id),
-            Self::Refused { .. } | Self::Ping => Tags::default(),
+            Self::Apply(operation) => tags!(operation.agent_id, operation.info.id),
+            Self::Refused { .. } | Self::Ping | Self::AcknowledgeOperation(_) => Tags::default(),
         }
     }
 }

@@ -9,16 +9,21 @@ use process::encoding::{self, DecodeError};
 use process::store::{Journal, Records, Store};
 use process::time::Timestamp;
 use process::{Handle, Later, Node, Pid, message};
-use protocol::{AgentId, tags, v1};
+use protocol::quota::RoleQuota;
+use protocol::{AgentId, Role, tags, v1};
 use serde::{Deserialize, Serialize};
 
 /// The version of the records below. Whoever opens the store refuses any other.
 pub const FORMAT: u32 = 1;
 const AGENTS: &str = "agents/";
+const QUOTAS: &str = "quotas/";
+const WEIGHTS: &str = "weights/";
 
 #[derive(Clone, Debug, Default)]
 pub struct Registry {
     pub agents: BTreeMap<AgentId, AgentEntry>,
+    pub quotas: Vec<RoleQuota>,
+    pub weights: Vec<(Role, f64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +46,10 @@ impl Registry {
             let damaged = |cause| RegistryError { key: key.clone(), cause };
             if let Some(id) = key.strip_prefix(AGENTS) {
                 registry.agents.insert(id.into(), encoding::decode(bytes).map_err(damaged)?);
+            } else if key.starts_with(QUOTAS) {
+                registry.quotas.push(encoding::decode(bytes).map_err(damaged)?);
+            } else if key.starts_with(WEIGHTS) {
+                registry.weights.push(encoding::decode(bytes).map_err(damaged)?);
             }
         }
         Ok(registry)
@@ -51,6 +60,8 @@ impl Registry {
 pub enum Change {
     PutAgent(AgentId, AgentEntry),
     ForgetAgent(AgentId),
+    PutQuotas(Vec<RoleQuota>),
+    PutWeights(BTreeMap<Role, f64>),
 }
 
 message!(
@@ -59,6 +70,7 @@ message!(
         | it
         | match it {
             Change::PutAgent(id, _) | Change::ForgetAgent(id) => tags!(id),
+            Change::PutQuotas(_) | Change::PutWeights(_) => Default::default(),
         }
 );
 
@@ -77,6 +89,13 @@ impl Handle<Change> for Registrar {
         match change {
             Change::PutAgent(id, entry) => self.journal.put(format!("{AGENTS}{id}"), &entry),
             Change::ForgetAgent(id) => self.journal.delete(format!("{AGENTS}{id}")),
+            Change::PutQuotas(quotas) => quotas.iter().for_each(|entry @ RoleQuota(role, quota)| {
+                let key = format!("{QUOTAS}{role}");
+                if quota.is_empty() { self.journal.delete(key) } else { self.journal.put(key, entry) }
+            }),
+            Change::PutWeights(weights) => {
+                weights.iter().for_each(|entry| self.journal.put(format!("{WEIGHTS}{}", entry.0), &entry))
+            }
         }
         Later::new(self.journal.synced())
     }

@@ -115,7 +115,7 @@ const AGENT: &[Group] = &[
     ignored(
         "what it configures is not supported",
         "agent_features csi_plugin_config_dir disk_profile_adaptor ip6 ip6_discovery_command
-         oversubscribed_resources_interval qos_correction_interval_min resource_provider_config_dir
+         oversubscribed_resources_interval qos_correction_interval_min
          systemd_enable_support=false systemd_runtime_directory",
     ),
     ignored("a damaged checkpoint always costs only its own task", "strict=false"),

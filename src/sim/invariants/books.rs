@@ -26,7 +26,7 @@ pub struct AgentBooks {
     pub is_quiet: bool,
 }
 
-fn ensure(holds: bool, invariant: &'static str, detail: impl FnOnce() -> String) -> Result<(), Breach> {
+pub fn ensure(holds: bool, invariant: &'static str, detail: impl FnOnce() -> String) -> Result<(), Breach> {
     if holds { Ok(()) } else { Err((invariant, detail())) }
 }
 
@@ -57,7 +57,7 @@ impl Books {
         (self.agents.len() + self.master.offers.len() + self.tasks().count() + history / 4) as u64
     }
 
-    fn tasks(&self) -> impl Iterator<Item = &Task> {
+    pub fn tasks(&self) -> impl Iterator<Item = &Task> {
         self.master.frameworks.iter().flat_map(|view| &view.tasks).map(|task| &**task)
     }
 

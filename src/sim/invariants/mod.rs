@@ -1,9 +1,11 @@
 //! What must hold in every run. It is all checked from outside the actors, through what they answer and send.
 
 mod books;
+mod quota;
 mod streams;
 #[cfg(test)]
 mod tests;
+mod volumes;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -59,7 +61,11 @@ async fn audit_for_ever(world: &World) {
 /// Returns how many things it looked at.
 async fn audit(world: &World) -> u64 {
     let Some(books) = Books::gather(world).await else { return 0 };
-    if let Err((invariant, detail)) = books.check() {
+    if let Err((invariant, detail)) = books
+        .check()
+        .and_then(|()| quota::check(&books, world.watch.last_jolt()))
+        .and_then(|()| volumes::check(&books, world))
+    {
         world.watch.violate(invariant, detail);
     }
     books.size()
@@ -95,8 +101,9 @@ async fn tear_down(world: &World) -> Option<String> {
     let on_a_host = || {
         world.machines.iter().enumerate().find_map(|(number, machine)| {
             let container = machine.host.leftovers().pop().map(|id| format!("container {id}"));
-            let checkpoint =
-                || machine.disk.records().into_keys().find(|key| key != "agent").map(|key| format!("checkpoint {key}"));
+            let checkpoint = || {
+                machine.disk.records().into_keys().find(|key| key.contains('/')).map(|key| format!("checkpoint {key}"))
+            };
             container.or_else(checkpoint).map(|what| format!("agent{number} still has {what}"))
         })
     };

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use agent::host::{Disks, VolumeChange};
 use allocator::messages::{Freed, Returned, Withhold};
 use containerizer::host::Program;
 use process::Node;
@@ -63,7 +64,12 @@ fn broken_by(plant: impl AsyncFnOnce(&mut Scene)) -> Option<&'static str> {
             (vec![AgentSpec { resources: cpus(2), attributes: Vec::new(), hostname: None }], Rc::new(Nodes::default()));
         let world = World::start(Blueprint { agents, observer: Some(nodes.clone()), ..Blueprint::new(0) }).await;
         let test = async {
-            let mut scheduler = world.switchboard.client().subscribe(v1::FrameworkInfo::default()).await.unwrap();
+            let mut scheduler = world
+                .switchboard
+                .client()
+                .subscribe(protocol::wire::parse_json(r#"{"user": "", "name": "", "role": "eng"}"#).unwrap())
+                .await
+                .unwrap();
             let Ok(Event::Offers(offers)) = scheduler.next_event().await else { panic!("no offer came") };
             let resources = Budget::of(&offers[0]).take(&[("cpus", 1.0)]).unwrap();
             scheduler.launch(&offers[0], vec![shell_task("t", &offers[0], resources, "sleep 10")]).await.unwrap();
@@ -164,6 +170,44 @@ fn the_host_itself_notices_overcommitment_and_early_release() {
     assert_eq!(broken_by(squatter), Some("no host is overcommitted"));
     let early = async |scene: &mut Scene| scene.world.machines[0].host.release(&scene.container(), "sim/mem");
     assert_eq!(broken_by(early), Some("nothing is released under a live process"));
+}
+
+#[test]
+fn an_allocator_that_never_hears_of_a_quota_breaks_it() {
+    for (quota, invariant) in [
+        (r#""role": "other", "guarantees""#, "guarantees are kept free"),
+        (r#""role": "eng", "limits""#, "no offer passes a limit"),
+    ] {
+        let plant = async |scene: &mut Scene| {
+            scene.node("master").observe(Rc::new(Deaf("SetQuotas")));
+            let call = format!(
+                r#"{{"type": "UPDATE_QUOTA", "update_quota": {{"quota_configs": {{{quota}: {{"cpus": {{"value": 1}}}}}}}}}}"#
+            );
+            let _ = scene.world.switchboard.client().operate(protocol::wire::parse_json(&call).unwrap()).await;
+        };
+        assert_eq!(broken_by(plant), Some(invariant));
+    }
+}
+
+#[test]
+fn volumes_that_are_stray_missing_or_taken_from_a_task_are_caught() {
+    let folder = || std::path::PathBuf::from("/v");
+    let stray = async |scene: &mut Scene| {
+        scene.world.machines[0].host.change_volume(&VolumeChange::Create { folder: folder() }).await.unwrap()
+    };
+    assert_eq!(broken_by(stray), Some("the host has the agent's volumes and disks"));
+    let taken = async |scene: &mut Scene| {
+        let host = &scene.world.machines[0].host;
+        host.change(&scene.container(), |remains| remains.volumes.push((folder(), false)));
+        host.change_volume(&VolumeChange::Destroy { folder: folder(), keeps_folder: false }).await.unwrap();
+    };
+    assert_eq!(broken_by(taken), Some("a volume in use stays"));
+    let missing = async |scene: &mut Scene| {
+        let host = &scene.world.machines[0].host;
+        host.change(&scene.container(), |remains| remains.volumes.push((folder(), false)));
+        host.check_volumes_of(&scene.container());
+    };
+    assert_eq!(broken_by(missing), Some("a task's volumes exist, and are its own unless shared"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod queue;
 mod shelf;
+mod stateful;
 mod tally;
 
 use std::collections::VecDeque;
@@ -17,6 +18,7 @@ use protocol::{AgentId, Capability, FrameworkId, OfferId, TaskId};
 use self::queue::Queue;
 pub use self::queue::{Shape, Work};
 use self::shelf::Shelf;
+pub use self::stateful::play_stateful;
 pub use self::tally::{JobId, Series, Tally};
 use super::scenario::{FrameworkPlan, Habit};
 use crate::client::{Budget, Client, Error, Event, Scheduler};
@@ -26,8 +28,9 @@ const LEAST_BETWEEN_REVIVES: Duration = Duration::from_secs(1);
 const RECONCILE_INTERVAL: Duration = Duration::from_secs(300);
 /// What does not fit is declined for good: new work revives.
 const LONG_REFUSAL: Duration = time::FOREVER;
-/// After a revive, a framework keeps one offer in this many for this long, so that it need not revive for every job.
-const SPARE_ONE_IN: usize = 100;
+/// A framework whose revive brings an abundance of offers keeps some for a while, so that it need not revive for every job.
+const SPARE_ONE_IN: usize = 10;
+const ABUNDANT: usize = 100;
 const SPARE_TIME: Duration = Duration::from_secs(60);
 
 pub struct Player {
@@ -99,7 +102,8 @@ impl Player {
     }
 
     async fn session(&mut self, client: &Client) -> Result<std::convert::Infallible, Error> {
-        let mut scheduler = client.subscribe(self.info()).await?;
+        let mut scheduler =
+            client.subscribe(v1::FrameworkInfo { id: self.id.clone(), ..framework_info(&self.plan) }).await?;
         self.id = Some(scheduler.id().clone());
         (self.shelf, self.is_suppressed, self.revive_at, self.revived) =
             (Shelf::default(), false, None, Instant::now());
@@ -120,22 +124,6 @@ impl Player {
                 Some(_) => {}
                 None => self.do_what_is_due(&scheduler).await?,
             }
-        }
-    }
-
-    #[expect(deprecated, reason = "it has one role")]
-    fn info(&self) -> v1::FrameworkInfo {
-        let kinds = [Capability::GpuResources, Capability::TaskKillingState, Capability::ReservationRefinement];
-        let kinds = kinds.into_iter().chain(self.plan.partition_aware.then_some(Capability::PartitionAware));
-        v1::FrameworkInfo {
-            user: "sim".to_owned(),
-            name: self.plan.name.clone(),
-            id: self.id.clone(),
-            role: Some(self.plan.role.to_string()),
-            checkpoint: Some(self.plan.checkpoint),
-            failover_timeout: Some(self.plan.failover_timeout.as_secs_f64()),
-            capabilities: kinds.map(|kind| v1::framework_info::Capability { r#type: Some(kind.into()) }).collect(),
-            ..v1::FrameworkInfo::default()
         }
     }
 
@@ -188,18 +176,23 @@ impl Player {
             self.launch_on(scheduler, agent).await?;
         }
         let spare_until = self.revived + SPARE_TIME;
-        let spare_room = if now < spare_until { self.abundance / SPARE_ONE_IN } else { 0 };
+        let spare_room =
+            if now < spare_until && self.abundance >= ABUNDANT { self.abundance / SPARE_ONE_IN } else { 0 };
         for agent in agents.iter().rev() {
             match self.plan.habit {
                 Habit::Hoarder { hold } => self.shelf.keep_until(agent, time::deadline(hold)),
                 _ if self.is_alone => {}
-                _ if self.shelf.len() <= spare_room && self.queue.is_empty() => {
+                _ if self.shelf.len() <= spare_room && self.queue.is_empty() && self.is_worth_keeping(agent) => {
                     self.shelf.keep_until(agent, spare_until)
                 }
                 _ => unwanted.extend(self.shelf.take(agent).into_iter().flat_map(|held| held.offers)),
             }
         }
         self.decline(scheduler, |_| unwanted).await
+    }
+
+    fn is_worth_keeping(&self, agent: &AgentId) -> bool {
+        self.shelf.get(agent).zip(self.arrivals.front()).is_some_and(|(held, (_, next))| held.fits(&next.shape))
     }
 
     async fn decline(
@@ -272,5 +265,20 @@ impl Player {
     fn retry(&mut self, Launched { work, is_running, .. }: Launched) {
         self.tally.lose(&self.plan.role, &work, is_running);
         self.retries.push_back((time::deadline(RETRY_DELAY), work));
+    }
+}
+
+#[expect(deprecated, reason = "it has one role")]
+fn framework_info(plan: &FrameworkPlan) -> v1::FrameworkInfo {
+    let kinds = [Capability::GpuResources, Capability::TaskKillingState, Capability::ReservationRefinement];
+    let kinds = kinds.into_iter().chain(plan.partition_aware.then_some(Capability::PartitionAware));
+    v1::FrameworkInfo {
+        user: "sim".to_owned(),
+        name: plan.name.clone(),
+        role: Some(plan.role.to_string()),
+        checkpoint: Some(plan.checkpoint),
+        failover_timeout: Some(plan.failover_timeout.as_secs_f64()),
+        capabilities: kinds.map(|kind| v1::framework_info::Capability { r#type: Some(kind.into()) }).collect(),
+        ..v1::FrameworkInfo::default()
     }
 }

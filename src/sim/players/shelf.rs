@@ -30,6 +30,10 @@ impl Held {
         self.parts.iter().sum()
     }
 
+    pub fn fits(&self, shape: &Shape) -> bool {
+        shape.fits(&self.quantities, self.model.as_deref())
+    }
+
     fn recount(&mut self) {
         self.quantities = self.resources().filter(|kind| kind.disk.is_none()).quantities();
     }
@@ -59,10 +63,7 @@ impl Shelf {
     }
 
     pub fn first_fit(&self, shape: &Shape) -> Option<AgentId> {
-        self.agents
-            .iter()
-            .find(|(_, held)| shape.fits(&held.quantities, held.model.as_deref()))
-            .map(|(agent, _)| agent.clone())
+        self.agents.iter().find(|(_, held)| held.fits(shape)).map(|(agent, _)| agent.clone())
     }
 
     pub fn take(&mut self, agent: &AgentId) -> Option<Held> {

@@ -13,6 +13,7 @@ pub use table::table;
 
 use super::players::{Series, Tally};
 use super::{Fault, Violation};
+use crate::text::span_of_time;
 
 /// What `--json` prints.
 #[derive(Default, Serialize)]
@@ -145,16 +146,4 @@ impl Outcome {
 fn half_percentiles(mut waits: Vec<Duration>) -> Vec<f64> {
     waits.sort_unstable();
     (0..=200).map(|half| waits[(waits.len() * half).div_ceil(200).saturating_sub(1)].as_secs_f64()).collect()
-}
-
-/// Seconds in the unit that people would use.
-fn span_of_time(seconds: f64) -> String {
-    let (scale, unit) = match seconds {
-        ..1.0 => (1e-3, "ms"),
-        ..120.0 => (1.0, "s"),
-        ..7200.0 => (60.0, "min"),
-        ..172_800.0 => (3600.0, "h"),
-        _ => (86_400.0, "d"),
-    };
-    format!("{} {unit}", (seconds / scale * 10.0).round() / 10.0)
 }

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use protocol::{Quantities, Role, Scalar};
+use protocol::quota::{Quota, RoleQuota};
+use protocol::{Quantities, Resources, Role, Scalar};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::faults::{FaultPlan, Kind};
-use super::{FrameworkPlan, Habit, JobSource, Scenario, between};
+use super::{FrameworkPlan, Habit, JobSource, ReservationPlan, Scenario, between};
 use crate::sim::Random;
-use crate::sim::world::{AgentSpec, Timing};
+use crate::sim::world::{AgentSpec, Timing, storage_pool};
 
 const ROLES: [&str; 5] = ["*", "eng", "eng/web", "eng/db", "ops"];
 /// Jobs arrive and faults strike within about this time.
@@ -22,7 +23,16 @@ impl Scenario {
         // Not the run's own stream of numbers, which starts from the same seed.
         let mut dice = Dice(Random::seed_from_u64(!seed));
         let agents: Vec<_> = (0..dice.0.random_range(2..=6)).map(|_| dice.agent()).collect();
-        let frameworks = (0..dice.0.random_range(1..=4)).map(|number| dice.framework(number)).collect();
+        let mut frameworks: Vec<_> = (0..dice.0.random_range(1..=4)).map(|number| dice.framework(number)).collect();
+        frameworks.extend((0..dice.0.random_range(0..=2)).map(|number| {
+            let habit = Habit::Stateful { every: dice.milliseconds(20_000, 60_000) };
+            FrameworkPlan {
+                checkpoint: dice.0.random_bool(0.7),
+                ..FrameworkPlan::new(format!("stateful{number}"), dice.named_role(), habit)
+            }
+        }));
+        let quotas = (0..dice.0.random_range(0..=4)).flat_map(|_| dice.quota()).collect();
+        let reservations = (0..dice.0.random_range(0..=2)).map(|_| dice.reservation()).collect();
         // Each run has only some kinds of fault, so that the milder ones are not always drowned out.
         let kinds: Vec<_> = Kind::ALL.into_iter().filter(|_| dice.0.random_bool(0.6)).collect();
         let faults = kinds.into_iter().flat_map(|kind| dice.faults(kind)).collect();
@@ -36,6 +46,8 @@ impl Scenario {
             timing,
             agents,
             frameworks,
+            quotas,
+            reservations,
             faults,
             must_finish: true,
             ..Self::empty("chaos".to_owned())
@@ -54,6 +66,28 @@ impl Dice {
         ROLES.choose(&mut self.0).and_then(|role| role.parse().ok()).unwrap_or(Role::DEFAULT)
     }
 
+    fn named_role(&mut self) -> Role {
+        std::iter::repeat_with(|| self.role()).find(|role| !role.is_default()).unwrap_or(Role::DEFAULT)
+    }
+
+    /// It may well starve a job, so it is taken away again.
+    fn quota(&mut self) -> [(Duration, RoleQuota); 2] {
+        let (role, guarantee) = (self.named_role(), Scalar::whole(self.0.random_range(0..=6)));
+        let limit =
+            self.0.random_bool(0.6).then(|| ("cpus".to_owned(), guarantee + Scalar::whole(self.0.random_range(0..=6))));
+        let quota =
+            Quota { guarantees: [("cpus", guarantee)].into_iter().collect(), limits: limit.into_iter().collect() };
+        [
+            (between(&mut self.0, (Duration::ZERO, BUSY / 2)), RoleQuota(role.clone(), quota)),
+            (BUSY, RoleQuota(role, Quota::default())),
+        ]
+    }
+
+    fn reservation(&mut self) -> ReservationPlan {
+        let resources = Resources::scalar("mem", Scalar::whole(self.0.random_range(1..=256)));
+        ReservationPlan { role: self.named_role(), resources, agents: self.0.random_range(1..=3) }
+    }
+
     fn master(&mut self) -> master::Config {
         let mut config = master::Config {
             offer_timeout: self.0.random_bool(0.3).then(|| self.milliseconds(5000, 60_000)),
@@ -70,9 +104,11 @@ impl Dice {
 
     fn agent(&mut self) -> AgentSpec {
         let (cpus, reserved, role) = (self.0.random_range(3..=8), self.0.random_range(0..=2), self.role());
-        let resources = format!("cpus:{cpus};mem:{};ports:[31000-32000];cpus({role}):{reserved}", cpus * 1024);
+        let resources =
+            format!("cpus:{cpus};mem:{};disk:1000;ports:[31000-32000];cpus({role}):{reserved}", cpus * 1024);
         AgentSpec {
-            resources: resources.parse().expect("the text is well formed"),
+            resources: resources.parse::<Resources>().expect("the text is well formed")
+                + &storage_pool(self.0.random_range(0..=2) * 200),
             attributes: Vec::new(),
             hostname: None,
         }

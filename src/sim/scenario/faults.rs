@@ -91,7 +91,7 @@ impl FaultPlan {
         let steps = if self.kind == Kind::KillDuring {
             Step::LAUNCH.to_vec()
         } else {
-            [&Step::LAUNCH[..], &Step::DESTROY].concat()
+            [&Step::LAUNCH[..], &Step::OTHERS].concat()
         };
         let (lasting, step) =
             (self.lasting, self.step.or_else(|| steps.choose(random).copied()).unwrap_or(Step::Fetch));

@@ -5,16 +5,17 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use protocol::{Quantities, Resources, Role, attributes, duration};
+use protocol::quota::RoleQuota;
+use protocol::{Quantities, Resources, Role, Scalar, attributes, duration, resources, v1};
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::faults::{FaultPlan, Kind};
-use super::{FrameworkPlan, Habit, JobSource, Scenario, whole_milliseconds};
+use super::{FrameworkPlan, Habit, JobSource, ReservationPlan, Scenario, whole_milliseconds};
 use crate::daemon::MasterFlags;
 use crate::sim::Step;
 use crate::sim::workload::{InputError, Workload, read_nodes};
-use crate::sim::world::{AgentSpec, MAX_AGENTS, Timing};
+use crate::sim::world::{AgentSpec, MAX_AGENTS, Timing, storage_pool};
 
 /// The most jobs or instances of one framework.
 const MAX_TASKS: usize = 10_000_000;
@@ -39,6 +40,27 @@ struct File {
     frameworks: Vec<Spanned<FrameworkEntry>>,
     #[serde(default)]
     faults: Vec<Spanned<FaultEntry>>,
+    #[serde(default)]
+    quotas: Vec<Spanned<QuotaEntry>>,
+    #[serde(default)]
+    reservations: Vec<ReservationEntry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct QuotaEntry {
+    role: Role,
+    guarantees: Option<Spanned<String>>,
+    limits: Option<Spanned<String>>,
+    at: Option<Time>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ReservationEntry {
+    role: Spanned<Role>,
+    resources: Spanned<String>,
+    agents: Option<usize>,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,6 +85,7 @@ struct AgentsEntry {
     count: Option<usize>,
     resources: Spanned<String>,
     attributes: Option<Spanned<String>>,
+    storage: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -71,6 +94,7 @@ enum HabitName {
     Batch,
     Service,
     Hoarder,
+    Stateful,
 }
 
 #[derive(Deserialize)]
@@ -171,7 +195,7 @@ impl File {
                 crate::sim::replay::check_load(*load.get_ref()).map_err(|cause| (load.span(), cause.to_owned()))?;
         }
         for entry in &self.agents {
-            let AgentsEntry { count, resources, attributes } = entry.get_ref();
+            let AgentsEntry { count, resources, attributes, storage } = entry.get_ref();
             let count = count.unwrap_or(1);
             if count > MAX_AGENTS - scenario.agents.len() {
                 return Err((entry.span(), format!("a cluster has at most {MAX_AGENTS} agents")));
@@ -179,7 +203,11 @@ impl File {
             let attributes =
                 attributes.as_ref().map(|text| parse_at(text, attributes::parse)).transpose()?.unwrap_or_default();
             scenario.agents.extend(std::iter::repeat_n(
-                AgentSpec { resources: parse_at(resources, str::parse)?, attributes, hostname: None },
+                AgentSpec {
+                    resources: parse_at(resources, str::parse::<Resources>)? + &storage_pool(storage.unwrap_or(0)),
+                    attributes,
+                    hostname: None,
+                },
                 count,
             ));
         }
@@ -189,6 +217,18 @@ impl File {
                 return Err((entry.span(), format!("two frameworks are named {:?}", plan.name)));
             }
             scenario.frameworks.push(plan);
+        }
+        scenario.quotas =
+            self.quotas.iter().map(|entry| entry.get_ref().plan(entry.span())).collect::<Result<_, _>>()?;
+        for ReservationEntry { role, resources, agents } in self.reservations {
+            if role.get_ref().is_default() {
+                return Err((role.span(), "nothing can be reserved for the role '*'".to_owned()));
+            }
+            scenario.reservations.push(ReservationPlan {
+                role: role.into_inner(),
+                resources: parse_at(&resources, str::parse)?,
+                agents: agents.unwrap_or(1),
+            });
         }
         let faults =
             self.faults.iter().map(|entry| entry.get_ref().plan(scenario).map_err(|cause| (entry.span(), cause)));
@@ -219,7 +259,7 @@ impl FrameworkEntry {
         let is_batch = self.habit == HabitName::Batch;
         let keys = [
             ("jobs", self.jobs.is_some(), is_batch),
-            ("every", self.every.is_some(), is_batch && self.jobs.is_some()),
+            ("every", self.every.is_some(), (is_batch && self.jobs.is_some()) || self.habit == HabitName::Stateful),
             ("run_time", self.run_time.is_some(), is_batch && self.jobs.is_some()),
             ("instances", self.instances.is_some(), self.habit == HabitName::Service),
             ("resources", self.resources.is_some(), self.jobs.is_some() || self.habit == HabitName::Service),
@@ -255,6 +295,7 @@ impl FrameworkEntry {
             (HabitName::Service, _) => {
                 Habit::Service { instances: self.instances.ok_or_else(|| missing("instances"))?, needs: needs()? }
             }
+            (HabitName::Stateful, _) => Habit::Stateful { every: time_or(self.every, Duration::from_secs(60)) },
             (HabitName::Hoarder, _) => Habit::Hoarder { hold: time_or(self.hold, process::time::FOREVER) },
         };
         let plan = FrameworkPlan::new(self.name.clone(), self.role.clone().unwrap_or(Role::DEFAULT), habit);
@@ -265,6 +306,33 @@ impl FrameworkEntry {
             tasks_per_offer: self.tasks_per_offer.map_or(plan.tasks_per_offer, Into::into),
             ..plan
         })
+    }
+}
+
+impl QuotaEntry {
+    fn plan(&self, span: Range<usize>) -> Result<(Duration, RoleQuota), Misfit> {
+        let amounts = |text: &Option<Spanned<String>>| -> Result<_, Misfit> {
+            let list = text
+                .as_ref()
+                .map(|text| parse_at(text, |text| resources::parse_list(text, &Role::DEFAULT)))
+                .transpose()?
+                .unwrap_or_default();
+            Ok(list
+                .iter()
+                .map(|each| {
+                    (
+                        each.kind().name.to_string(),
+                        v1::value::Scalar { value: each.amount().map_or(f64::NAN, Scalar::to_f64) },
+                    )
+                })
+                .collect())
+        };
+        let config = v1::quota::QuotaConfig {
+            role: self.role.to_string(),
+            guarantees: amounts(&self.guarantees)?,
+            limits: amounts(&self.limits)?,
+        };
+        Ok((time_or(self.at, Duration::ZERO), RoleQuota::try_from(config).map_err(|error| (span, error.to_string()))?))
     }
 }
 

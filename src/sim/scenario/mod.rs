@@ -7,7 +7,8 @@ mod file;
 use std::path::Path;
 use std::time::Duration;
 
-use protocol::{Quantities, Role};
+use protocol::quota::RoleQuota;
+use protocol::{Quantities, Resources, Role};
 use rand::RngExt;
 
 pub use self::faults::FaultPlan;
@@ -29,6 +30,9 @@ pub struct Scenario {
     pub workload: Workload,
     /// Jobs arrive this many times as fast.
     pub load: f64,
+    /// What an operator sets, and when.
+    pub quotas: Vec<(Duration, RoleQuota)>,
+    pub reservations: Vec<ReservationPlan>,
     pub faults: Vec<FaultPlan>,
     /// Makes a job that never finishes a violation.
     pub must_finish: bool,
@@ -53,6 +57,16 @@ pub enum Habit {
     Service { instances: usize, needs: Quantities },
     /// Launches nothing, and sits on each offer for so long.
     Hoarder { hold: Duration },
+    /// Applies operations of every kind at random, on each agent about so often, and runs tasks on its volumes.
+    Stateful { every: Duration },
+}
+
+/// An operator reserves these on each of so many agents, at the start.
+#[derive(Clone, Debug)]
+pub struct ReservationPlan {
+    pub role: Role,
+    pub resources: Resources,
+    pub agents: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -91,6 +105,8 @@ impl Scenario {
             frameworks: Vec::new(),
             workload: Workload::default(),
             load: 1.0,
+            quotas: Vec::new(),
+            reservations: Vec::new(),
             faults: Vec::new(),
             must_finish: false,
         }

@@ -2,15 +2,17 @@
 //!
 //! It outlives its agent. Nothing here runs by itself: a process only knows when it will end.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
 use containerizer::host::{HostStep, Program};
 use futures::FutureExt;
 use process::time::{self, Instant};
+use protocol::resources::Kind;
 use protocol::{ContainerId, Resources, TaskKey};
 use rand::RngExt;
 use tokio::sync::Notify;
@@ -43,10 +45,18 @@ struct Shared {
     surroundings: Rc<Surroundings>,
     capacity: Resources,
     containers: RefCell<BTreeMap<ContainerId, Remains>>,
+    /// Of volumes and of disks, each with a mark that tells which.
+    stored: RefCell<BTreeSet<(Stored, PathBuf)>>,
     next_pid: Cell<u32>,
     troubles: RefCell<BTreeMap<Step, Rc<Trouble>>>,
     deaf_to_sigterm: Outage,
     agent_lost: Cell<Option<Instant>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stored {
+    Volume,
+    Disk,
 }
 
 #[derive(Default)]
@@ -64,6 +74,8 @@ pub struct Remains {
     /// Who has made something for it: the provisioner, and isolators.
     pub parts: BTreeSet<&'static str>,
     pub process: Option<Rc<Process>>,
+    /// The folders of its volumes, and whether each is shared.
+    pub volumes: Vec<(PathBuf, bool)>,
 }
 
 pub struct Process {
@@ -108,12 +120,18 @@ impl Process {
     }
 }
 
+/// The host knows nothing of reservations. Volumes are checked apart.
+fn unconverted(resources: &Resources) -> Resources {
+    resources.filter(|kind| kind.disk.is_none()).map_kinds(|kind| Kind::named(kind.name))
+}
+
 impl Host {
     pub fn new(surroundings: Rc<Surroundings>, capacity: Resources) -> Self {
         Self(Rc::new(Shared {
             surroundings,
             capacity,
             containers: RefCell::default(),
+            stored: RefCell::default(),
             next_pid: Cell::new(100),
             troubles: RefCell::default(),
             deaf_to_sigterm: Outage::default(),
@@ -171,6 +189,14 @@ impl Host {
         self.0.containers.borrow().iter().filter(|(_, remains)| fits(remains)).map(|(id, _)| id.clone()).collect()
     }
 
+    pub fn stored(&self) -> RefMut<'_, BTreeSet<(Stored, PathBuf)>> {
+        self.0.stored.borrow_mut()
+    }
+
+    pub fn violate(&self, invariant: &'static str, detail: String) {
+        self.0.surroundings.watch.violate(invariant, detail);
+    }
+
     pub fn leftovers(&self) -> Vec<ContainerId> {
         self.containers_where(|remains| remains.process.is_some() || !remains.parts.is_empty())
     }
@@ -194,14 +220,15 @@ impl Host {
     /// Returns whether the process was still there to start.
     pub fn exec(&self, id: &ContainerId) -> bool {
         let Some(process) = self.process(id).filter(|process| process.status().is_none()) else { return false };
+        self.check_volumes_of(id);
         let containers = self.0.containers.borrow();
         let running =
             containers.values().filter(|remains| remains.process.as_ref().is_some_and(|process| process.is_running()));
-        let free = running.fold(self.0.capacity.clone(), |free, remains| free - &remains.resources);
-        if !free.contains(&containers[id].resources) {
+        let free = running.fold(unconverted(&self.0.capacity), |free, remains| free - &unconverted(&remains.resources));
+        if !free.contains(&unconverted(&containers[id].resources)) {
             let detail =
                 format!("container {id} starts with {}, while running ones leave {free:?}", containers[id].resources);
-            self.0.surroundings.watch.violate("no host is overcommitted", detail);
+            self.violate("no host is overcommitted", detail);
         }
         process.has_started.set(true);
         process.end_at(time::deadline(process.behaviour.run_time), i32::from(process.behaviour.exit_code) << 8);

@@ -35,7 +35,7 @@ pub fn containerizer_parts(host: &Host) -> containerizer::Parts {
 }
 
 /// The part of a sandbox's path that is this far from its end.
-fn part_of(sandbox: &Path, from_end: usize) -> &str {
+pub fn part_of(sandbox: &Path, from_end: usize) -> &str {
     sandbox.iter().nth_back(from_end).and_then(|part| part.to_str()).unwrap_or_default()
 }
 

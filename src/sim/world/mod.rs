@@ -5,6 +5,7 @@ mod host;
 mod host_traits;
 mod network;
 mod outage;
+mod storage;
 mod switchboard;
 
 use std::cell::RefCell;
@@ -24,9 +25,10 @@ use rand::{RngExt, SeedableRng};
 use registrar::Registry;
 
 use self::disk::Disk;
-pub use self::host::Host;
+pub use self::host::{Host, Stored};
 use self::network::Path;
 use self::outage::Outage;
+pub use self::storage::{entry_of, storage_pool};
 pub use self::switchboard::Switchboard;
 use super::watch::Watch;
 use super::{Behaviour, Fault, Random};
@@ -180,13 +182,15 @@ impl World {
         let config = agent::Config {
             address: address_of(number),
             hostname: spec.hostname.clone().unwrap_or_else(|| name.clone()),
-            resources: spec.resources.clone(),
+            resources: spec.resources.filter(|kind| kind.provider.is_none()),
+            providers: storage::providers(&spec.resources),
             attributes: spec.attributes.clone(),
             ..agent::Config::default()
         };
         let parts = agent::Parts {
             master: Rc::new(path.clone()),
             sandboxes: Rc::new(host.clone()),
+            disks: Rc::new(host.clone()),
             containerizer: host_traits::containerizer_parts(host),
             store: Rc::new(disk.clone()),
             checkpoints: disk.records(),

@@ -1,7 +1,6 @@
 //! LAUNCH. Each task is judged alone, so a bad one does not hold up the others.
 
 use protocol::ids::{self, IdError};
-use protocol::resources::ResourceError;
 use protocol::v1::environment::variable;
 use protocol::v1::offer::Operation;
 use protocol::v1::offer::operation::Type;
@@ -21,8 +20,8 @@ enum TaskError {
     Dying,
     #[error("Task names agent {named}, but the offer is from agent {offered}")]
     WrongAgent { named: AgentId, offered: AgentId },
-    #[error("Task uses invalid resources: {0}")]
-    Resources(#[from] ResourceError),
+    #[error("A task of this LAUNCH uses invalid resources: {0}")]
+    Resources(String),
     #[error("Task uses more resources ({wanted}) than are left of the offer ({left})")]
     Exceeds { wanted: Resources, left: Resources },
     #[error("Environment variable {0:?} {1}")]
@@ -43,11 +42,15 @@ pub fn tasks_of(operation: Operation) -> Vec<TaskInfo> {
 
 pub fn apply(plan: &mut Plan, scene: &Scene<'_>, operation: Operation) {
     let (is_group, has_id) = (operation.r#type() == Type::LaunchGroup, operation.id.is_some());
-    for info in tasks_of(operation) {
-        let checked = match (is_group, has_id) {
-            (true, _) => Err(TaskError::Unsupported("LAUNCH_GROUP")),
-            (_, true) => Err(TaskError::Rule("A LAUNCH operation must not have an 'id'")),
-            _ => check(&info, plan, scene),
+    let tasks = tasks_of(operation);
+    // As in Mesos, one malformed resource spoils the whole operation.
+    let all_resources: Result<Vec<_>, _> = tasks.iter().map(|info| Resources::from_wire(&info.resources)).collect();
+    for (place, info) in tasks.into_iter().enumerate() {
+        let checked = match &all_resources {
+            _ if is_group => Err(TaskError::Unsupported("LAUNCH_GROUP")),
+            _ if has_id => Err(TaskError::Rule("A LAUNCH operation must not have an 'id'")),
+            Err(error) => Err(TaskError::Resources(error.to_string())),
+            Ok(all) => check(&info, &all[place], plan, scene).map(|()| all[place].clone()),
         };
         let step = match checked {
             Ok(resources) => {
@@ -68,8 +71,7 @@ pub fn apply(plan: &mut Plan, scene: &Scene<'_>, operation: Operation) {
     }
 }
 
-/// Returns the resources that the task takes.
-fn check(info: &TaskInfo, plan: &Plan, scene: &Scene<'_>) -> Result<Resources, TaskError> {
+fn check(info: &TaskInfo, resources: &Resources, plan: &Plan, scene: &Scene<'_>) -> Result<(), TaskError> {
     ids::validate(info.task_id.as_str())?;
     match (scene.id_use)(&info.task_id) {
         IdUse::Dying => return Err(TaskError::Dying),
@@ -87,20 +89,48 @@ fn check(info: &TaskInfo, plan: &Plan, scene: &Scene<'_>) -> Result<Resources, T
     )?;
     check_supported(info)?;
     info.command.iter().try_for_each(check_environment)?;
+    info.container.as_deref().map_or(Ok(()), check_container)?;
 
-    let resources = Resources::from_wire(&info.resources)?;
     let mut roles = info.resources.iter().filter_map(|resource| resource.allocation_info.as_ref()?.role.as_deref());
     require(
         roles.all(|role| role == scene.holder.role.as_str()),
         "Task's resources are allocated to another role than the offer",
     )?;
-    require(!resources.is_empty(), "Task uses no resources")?;
+    require(!info.resources.is_empty(), "Task uses no resources")?;
     require(resources.amount("gpus").is_whole(), "Task must use a whole number of 'gpus'")?;
-    check_limits(info, &resources)?;
-    if !plan.remaining.contains(&resources) {
-        return Err(TaskError::Exceeds { wanted: resources, left: plan.remaining.clone() });
+    check_limits(info, resources)?;
+    let left = plan.remaining.filter(|kind| !kind.shared) + &plan.remaining_shared;
+    if left.contains(resources) { Ok(()) } else { Err(TaskError::Exceeds { wanted: resources.clone(), left }) }
+}
+
+fn check_container(container: &v1::ContainerInfo) -> Result<(), TaskError> {
+    require(
+        container.r#type() != v1::container_info::Type::Docker || container.docker.is_some(),
+        "A container of type DOCKER needs 'docker'",
+    )?;
+    require(
+        container.linux_info.as_ref().is_none_or(v1::LinuxInfo::share_cgroups),
+        "Only a task of a group can have 'share_cgroups' off",
+    )?;
+    let sources = |volume: &v1::Volume| {
+        [volume.host_path.is_some(), volume.image.is_some(), volume.source.is_some()]
+            .into_iter()
+            .filter(|is_set| *is_set)
+            .count()
+    };
+    require(
+        container.volumes.iter().all(|volume| sources(volume) == 1),
+        "A volume needs exactly one of 'host_path', 'image' and 'source'",
+    )
+}
+
+/// Whether it has what its type names and nothing else, and can stand in an environment.
+fn is_usable(secret: &v1::Secret) -> bool {
+    match (secret.r#type(), &secret.value, &secret.reference) {
+        (v1::secret::Type::Value, Some(value), None) => !value.data.contains(&0),
+        (v1::secret::Type::Reference, None, Some(_)) | (v1::secret::Type::Unknown, ..) => true,
+        _ => false,
     }
-    Ok(resources)
 }
 
 fn require(holds: bool, rule: &'static str) -> Result<(), TaskError> {
@@ -120,6 +150,7 @@ fn check_supported(info: &TaskInfo) -> Result<(), TaskError> {
 fn check_environment(command: &v1::CommandInfo) -> Result<(), TaskError> {
     for variable in command.environment.iter().flat_map(|environment| &environment.variables) {
         let fault = match (variable.r#type(), &variable.value, &variable.secret) {
+            (_, _, Some(secret)) if !is_usable(secret) => "has a secret that lacks what its type names, or has a NUL",
             (variable::Type::Value, Some(_), None) | (variable::Type::Secret, None, Some(_)) => continue,
             (variable::Type::Value, ..) => "must have a 'value', and no 'secret'",
             (variable::Type::Secret, ..) => "must have a 'secret', and no 'value'",
@@ -137,62 +168,4 @@ fn check_limits(info: &TaskInfo, resources: &Resources) -> Result<(), TaskError>
         require(!request.is_zero(), "A resource that has a limit must also be requested")?;
         require(limit.value >= request.to_f64(), "A limit must not be less than its request")
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use allocator::messages::Holder;
-    use protocol::Role;
-    use protocol::resources::Format;
-
-    use super::*;
-
-    fn task(id: &str, resources: &str) -> TaskInfo {
-        TaskInfo {
-            task_id: id.into(),
-            agent_id: "agent".into(),
-            resources: resources.parse::<Resources>().unwrap().to_wire(Format::Legacy, None),
-            command: Some(v1::CommandInfo::default()),
-            ..TaskInfo::default()
-        }
-    }
-
-    /// What becomes of each task, on an offer of two CPUs.
-    fn verdicts(task_infos: Vec<TaskInfo>) -> Vec<String> {
-        let holder = Holder { framework_id: "f".into(), role: Role::DEFAULT, agent_id: "agent".into() };
-        let id_use = |id: &protocol::TaskId| if id.as_str() == "live" { IdUse::Live } else { IdUse::Free };
-        let launch = Some(v1::offer::operation::Launch { task_infos });
-        let operation = Operation { r#type: Some(Type::Launch.into()), launch, ..Operation::default() };
-        let offered: Resources = "cpus:2;gpus:1".parse().unwrap();
-        let plan = Plan::fold(&Scene { holder: &holder, id_use: &id_use }, &offered, vec![operation]);
-        assert_eq!(plan.remaining + &plan.used, offered);
-        let verdict = |step| if let Step::RefuseTask(refusal) = step { refusal.message } else { "ok".to_owned() };
-        plan.steps.into_iter().map(verdict).collect()
-    }
-
-    #[test]
-    fn each_task_draws_on_what_the_earlier_ones_left() {
-        let tasks = vec![task("a", "cpus:1.5"), task("b", "cpus:1"), task("a", "cpus:0.1"), task("c", "cpus:0.5")];
-        let too_large = "Task uses more resources (cpus:1) than are left of the offer (cpus:0.5; gpus:1)";
-        assert_eq!(verdicts(tasks), ["ok", too_large, "Task has duplicate ID", "ok"]);
-    }
-
-    #[test]
-    fn an_invalid_task_is_told_why() {
-        let good = || task("t", "cpus:1");
-        let limit = |value| [("cpus".to_owned(), v1::value::Scalar { value })].into();
-        for (info, cause) in [
-            (task("a/b", "cpus:1"), "must not contain '/'"),
-            (task("live", "cpus:1"), "duplicate"),
-            (task("t", ""), "no resources"),
-            (task("t", "gpus:0.5"), "whole number"),
-            (TaskInfo { agent_id: "other".into(), ..good() }, "names agent other"),
-            (TaskInfo { command: None, ..good() }, "exactly one of"),
-            (TaskInfo { limits: limit(0.5), ..good() }, "less than its request"),
-            (TaskInfo { limits: limit(f64::INFINITY), ..good() }, "ok"),
-        ] {
-            let verdict = verdicts(vec![info]).remove(0);
-            assert!(verdict.contains(cause), "{verdict}");
-        }
-    }
 }

@@ -1,11 +1,23 @@
 //! ACCEPT: checks the offers, folds the operations over them, and carries out the resulting plan.
 
+mod convert;
+mod create;
+mod create_disk;
+mod destroy;
+mod destroy_disk;
+mod grow_volume;
 mod launch;
 mod plan;
+mod reserve;
+mod shrink_volume;
+#[cfg(test)]
+mod tests;
+mod unreserve;
 
+use std::fmt::Display;
 use std::time::Duration;
 
-use allocator::messages::{Accepted, Holder};
+use allocator::messages::{Accepted, AgentChange, Holder};
 use process::Set;
 use process::trace::Outcome;
 use protocol::metrics::tasks_in;
@@ -13,12 +25,13 @@ use protocol::v1::offer::Operation;
 use protocol::v1::offer::operation::Type;
 use protocol::v1::scheduler::call;
 use protocol::v1::task_status::{Reason, Source};
-use protocol::v1::{TaskState, TaskStatus};
-use protocol::{FrameworkId, OfferId, Resources, TaskId, tags};
+use protocol::v1::{OperationState, OperationStatus, TaskState, TaskStatus};
+use protocol::{AgentId, FrameworkId, OfferId, Resources, TaskId, tags};
 
+pub use self::convert::{OperationError, Site, convert};
 use self::plan::{IdUse, Plan, Scene, Step, TaskRefusal};
+use crate::Master;
 use crate::offers::refusal;
-use crate::{CallError, Master};
 
 #[derive(Debug, thiserror::Error)]
 enum OfferError {
@@ -33,42 +46,79 @@ enum OfferError {
 }
 
 impl Master {
-    pub(crate) fn accept(&mut self, framework_id: &FrameworkId, accept: call::Accept) -> Result<(), CallError> {
-        let call::Accept { offer_ids, operations, filters } = accept;
-        if let Some(other) =
-            operations.iter().map(Operation::r#type).find(|kind| !matches!(kind, Type::Launch | Type::LaunchGroup))
-        {
-            return Err(CallError::Unsupported(other.as_str_name()));
-        }
+    pub(crate) fn accept(
+        &mut self,
+        framework_id: &FrameworkId,
+        call::Accept { offer_ids, operations, filters }: call::Accept,
+    ) {
         let holder = match self.common_holder(framework_id, &offer_ids) {
             Ok(holder) => holder,
-            Err(error) => return Ok(self.refuse_offers(framework_id, &offer_ids, operations, &error)),
+            Err(error) => return self.refuse_offers(framework_id, &offer_ids, operations, &error),
         };
         let offers: Vec<_> = offer_ids.iter().filter_map(|id| self.take_offer(id)).collect();
         let offered: Resources = offers.iter().map(|offer| &offer.resources).sum();
 
-        let id_use = |id: &TaskId| self.id_use(&holder, id);
-        let Plan { steps, used, remaining, .. } =
-            Plan::fold(&Scene { holder: &holder, id_use: &id_use }, &offered, operations);
-        self.allocator.tell(Accepted {
-            holder,
-            offered,
-            used,
-            total: None,
-            declined: remaining,
-            refuse: refusal(filters),
-        });
-        let cx = self.cx.clone();
-        for step in steps {
-            match step {
-                Step::Launch(task, command) => cx.part("launch", tags!(framework_id, task.id, task.agent_id), || {
+        let (state, agent_id) = (&self.frameworks[framework_id], &holder.agent_id);
+        let scene = Scene {
+            framework: &state.framework,
+            holder: &holder,
+            total: &self.agents.known[agent_id].total,
+            in_use: &|| self.in_use_on(agent_id),
+            id_use: &|id| self.id_use(&holder, id),
+            is_operation_id_taken: &|id| state.operations.contains_key(id),
+        };
+        let plan = Plan::fold(&scene, &offered, operations);
+        let (declined, withheld_before) = (plan.untouched(&offered), self.agents.known[agent_id].withheld());
+        plan.steps.into_iter().for_each(|step| self.carry_out(&holder, step));
+
+        let agent = &mut self.agents.known[agent_id];
+        let change = AgentChange { total: plan.total, withheld: agent.withheld() };
+        let change = Some(change).filter(|change| change.total != agent.total || change.withheld != withheld_before);
+        if let Some(change) = &change {
+            agent.total = change.total.clone();
+            // Any other offer with a copy of a shared volume that is gone now.
+            let stale: Vec<_> =
+                agent.offers.iter().filter(|id| !change.total.contains(&self.offers[*id].resources)).cloned().collect();
+            stale.iter().for_each(|offer| self.rescind(offer));
+        }
+        self.allocator.tell(Accepted { holder, offered, used: plan.used, change, declined, refuse: refusal(filters) });
+    }
+
+    fn carry_out(&mut self, Holder { framework_id, agent_id, .. }: &Holder, step: Step) {
+        match step {
+            Step::Launch(task, command) => {
+                self.cx.clone().part("launch", tags!(framework_id, task.id, agent_id), || {
                     self.launch(task, command);
                     Outcome::Done
-                }),
-                Step::RefuseTask(refusal) => self.refuse_task(framework_id, refusal),
+                })
             }
+            Step::RefuseTask(refusal) => self.refuse_task(framework_id, refusal),
+            Step::Apply(info, conversion) => self.start_operation(Some(framework_id), agent_id, info, conversion),
+            Step::RefuseOperation(info, error) => self.refuse_operation(framework_id, Some(agent_id), &info, &error),
         }
-        Ok(())
+    }
+
+    /// Only an operation that has an id can be answered. The log has the reason either way.
+    fn refuse_operation(
+        &self,
+        framework_id: &FrameworkId,
+        agent_id: Option<&AgentId>,
+        info: &Operation,
+        cause: &dyn Display,
+    ) {
+        let message = format!("{} was dropped: {cause}", info.r#type().as_str_name());
+        tracing::warn!("an operation of framework {framework_id}: {message}");
+        if info.id.is_some() {
+            let (operation_id, state) = (info.id.clone(), OperationState::OperationError.into());
+            let status = OperationStatus {
+                operation_id,
+                state,
+                message: Some(message),
+                agent_id: agent_id.cloned(),
+                ..Default::default()
+            };
+            self.frameworks[framework_id].send_operation_status(status);
+        }
     }
 
     fn common_holder(&self, framework_id: &FrameworkId, ids: &[OfferId]) -> Result<Holder, OfferError> {
@@ -100,7 +150,10 @@ impl Master {
             }
         }
         let message = format!("Task launched with invalid offers: {error}");
-        for info in operations.into_iter().flat_map(launch::tasks_of) {
+        let (launches, others): (Vec<_>, _) =
+            operations.into_iter().partition(|each| matches!(each.r#type(), Type::Launch | Type::LaunchGroup));
+        others.iter().for_each(|info| self.refuse_operation(framework_id, None, info, error));
+        for info in launches.into_iter().flat_map(launch::tasks_of) {
             self.refuse_task(
                 framework_id,
                 TaskRefusal::new(&info, TaskState::TaskDropped, Reason::InvalidOffers, &message),

@@ -2,17 +2,26 @@
 
 use allocator::messages::Holder;
 use process::Set;
+use protocol::ids::OperationId;
+use protocol::operation::{Conversion, is_speculative};
 use protocol::v1::offer::Operation;
+use protocol::v1::offer::operation::Type;
 use protocol::v1::task_status::Reason;
 use protocol::v1::{self, TaskState};
-use protocol::{AgentId, Resources, Task, TaskId};
+use protocol::{AgentId, Framework, Resources, Task, TaskId};
 
+use super::convert::{self, OperationError, Site};
 use super::launch;
 
 /// What the operations are checked against.
 pub struct Scene<'a> {
+    pub framework: &'a Framework,
     pub holder: &'a Holder,
+    pub total: &'a Resources,
+    /// What the agent's tasks hold, also those that are being killed. Only a DESTROY asks.
+    pub in_use: &'a dyn Fn() -> Resources,
     pub id_use: &'a dyn Fn(&TaskId) -> IdUse,
+    pub is_operation_id_taken: &'a dyn Fn(&OperationId) -> bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,15 +35,25 @@ pub enum IdUse {
 #[derive(Default)]
 pub struct Plan {
     pub steps: Vec<Step>,
-    /// What the next operation can draw on.
+    /// What the next operation can draw on. A speculative one converts it at once.
     pub remaining: Resources,
+    /// One copy of each shared volume. A launch leaves it here, so that several tasks can use it.
+    pub remaining_shared: Resources,
+    /// What GROW_VOLUME and SHRINK_VOLUME have made, which no later operation of the call can use.
+    pub resized: Resources,
+    /// What tasks have taken.
     pub used: Resources,
+    /// The agent's total, as the operations so far have converted it.
+    pub total: Resources,
     pub launched: Set<TaskId>,
+    operation_ids: Set<OperationId>,
 }
 
 pub enum Step {
     Launch(Task, v1::CommandInfo),
     RefuseTask(TaskRefusal),
+    Apply(Operation, Conversion),
+    RefuseOperation(Operation, OperationError),
 }
 
 pub struct TaskRefusal {
@@ -58,9 +77,57 @@ impl TaskRefusal {
 }
 
 impl Plan {
+    /// An operation that cannot apply is dropped whole, and the rest go on.
     pub fn fold(scene: &Scene<'_>, offered: &Resources, operations: Vec<Operation>) -> Self {
-        let mut plan = Self { remaining: offered.clone(), ..Self::default() };
-        operations.into_iter().for_each(|operation| launch::apply(&mut plan, scene, operation));
-        plan
+        let remaining_shared = scene.total.filter(|kind| kind.shared).intersection(offered);
+        let start =
+            Self { remaining: offered.clone(), remaining_shared, total: scene.total.clone(), ..Self::default() };
+        operations.into_iter().fold(start, |mut plan, operation| {
+            if matches!(operation.r#type(), Type::Launch | Type::LaunchGroup) {
+                launch::apply(&mut plan, scene, operation);
+            } else {
+                let step = match plan.convert(scene, &operation) {
+                    Ok(conversion) => Step::Apply(operation, conversion),
+                    Err(error) => Step::RefuseOperation(operation, error),
+                };
+                plan.steps.push(step);
+            }
+            plan
+        })
+    }
+
+    /// The part of the remainder that is as it was offered. Only that is declined; what was converted is not.
+    pub fn untouched(&self, offered: &Resources) -> Resources {
+        let converted = self.remaining.clone() + &self.resized - offered;
+        self.remaining.clone() - &converted
+    }
+
+    fn convert(&mut self, scene: &Scene<'_>, operation: &Operation) -> Result<Conversion, OperationError> {
+        let is_taken = |id: &OperationId| (scene.is_operation_id_taken)(id) || self.operation_ids.contains(id);
+        convert::require(
+            !operation.id.as_ref().is_some_and(is_taken),
+            "its id is that of an operation which is not yet acknowledged",
+        )?;
+        let in_use = || (scene.in_use)() + &self.used;
+        let site = Site { author: Some((scene.framework, &scene.holder.role)), total: &self.total, in_use: &in_use };
+        let conversion = convert::convert(operation, &site)?;
+        let Conversion { consumed, converted } = &conversion;
+        if !self.remaining.contains(consumed) {
+            return Err(OperationError::Lacks { needed: consumed.clone(), left: self.remaining.clone() });
+        }
+
+        self.remaining -= consumed;
+        // Offers that are accepted together may each have had a copy of a shared volume that is now gone.
+        self.remaining = self.remaining.filter(|kind| !kind.shared || !consumed.any(|gone| gone == kind));
+        self.remaining_shared = self.remaining_shared.clone() - consumed + &converted.filter(|kind| kind.shared);
+        match operation.r#type() {
+            Type::GrowVolume | Type::ShrinkVolume => self.resized += converted,
+            _ => self.remaining += converted,
+        }
+        if is_speculative(operation.r#type()) {
+            self.total = self.total.clone() - consumed + converted;
+        }
+        self.operation_ids.extend(operation.id.clone());
+        Ok(conversion)
     }
 }

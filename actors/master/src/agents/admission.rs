@@ -90,7 +90,18 @@ impl Handle<Admitted> for Master {
 
 impl Master {
     fn seat(&mut self, id: &AgentId, connection: ConnectionId, registration: Registration, is_new: bool) {
-        let Registration { info, incarnation, address, total, withheld, frameworks, tasks, abandoned } = registration;
+        let Registration {
+            info,
+            incarnation,
+            address,
+            total,
+            withheld,
+            frameworks,
+            tasks,
+            abandoned,
+            operations,
+            providers,
+        } = registration;
         let mut abandoned: Set<TaskKey> = abandoned.into_iter().collect();
         let absence = self.agents.absent.swap_remove(id);
         let was_unreachable = matches!(absence, Some(Absence::Unreachable { .. }));
@@ -99,7 +110,7 @@ impl Master {
         }
         let now = self.now();
         let mut agent = AgentState {
-            host: Arc::new(Host::new(info, address)),
+            host: Arc::new(Host::new(info, address, providers)),
             connection,
             incarnation,
             epoch: 0,
@@ -111,6 +122,7 @@ impl Master {
             abandoned: BTreeMap::new(),
             tasks: Set::default(),
             offers: Vec::new(),
+            operations: BTreeMap::new(),
         };
         let mut has_restarted = true;
         if self.agents.known.contains_key(id) {
@@ -120,11 +132,12 @@ impl Master {
             self.agents.connections.swap_remove(&former.connection);
             abandoned.extend(former.abandoned.into_keys());
             has_restarted = former.incarnation != agent.incarnation;
-            (agent.registered, agent.tasks) = (former.registered, former.tasks);
+            (agent.registered, agent.tasks, agent.operations) = (former.registered, former.tasks, former.operations);
         }
         self.agents.known.insert(id.clone(), agent);
 
         frameworks.into_iter().for_each(|framework| self.adopt_framework(id, framework));
+        self.adopt_operations(id, operations);
         let reported: Set<TaskKey> = tasks.iter().map(Task::key).collect();
         for task in tasks {
             let is_abandoned = abandoned.contains(&task.key());

@@ -9,7 +9,7 @@ use protocol::link::ToAgent;
 use protocol::v1::scheduler::Event;
 use protocol::v1::scheduler::event::{self, Type};
 use protocol::v1::task_status::{Reason, Source};
-use protocol::v1::{TaskState, TaskStatus};
+use protocol::v1::{OperationState, TaskState, TaskStatus};
 use protocol::{AgentId, TaskKey, tags};
 use registrar::{AgentEntry, Change};
 
@@ -111,6 +111,7 @@ impl Master {
             let tasks = agent.tasks.clone();
             self.rescind_all_on(id);
             tasks.iter().for_each(|key| dispose(self, key));
+            self.give_up_operations(id, OperationState::OperationUnreachable, |_| true);
             self.allocator.tell(RemoveAgent(id.clone()));
             self.counters.count("slave_removals");
         }

@@ -13,8 +13,9 @@ use process::time::{self, Instant, Timestamp};
 use process::trace::Tags;
 use process::{Context, Guard, Handle, Map, Message, Set, Timer, message};
 use protocol::link::{ToAgent, ToMaster};
+use protocol::operation::{Operation, OperationKey};
 use protocol::{AgentId, OfferId, Resources, TaskKey, v1};
-use registrar::{AgentEntry, Registry};
+use registrar::AgentEntry;
 
 use crate::snapshot::Host;
 use crate::tasks::{held_by, holder_of};
@@ -49,6 +50,7 @@ pub struct AgentState {
     pub abandoned: BTreeMap<TaskKey, Resources>,
     pub tasks: Set<TaskKey>,
     pub offers: Vec<OfferId>,
+    pub operations: BTreeMap<OperationKey, Operation>,
 }
 
 /// An agent that is in the registry, but not in the cluster.
@@ -69,12 +71,13 @@ struct Connection {
 
 impl AgentState {
     pub fn withheld(&self) -> Resources {
-        self.abandoned.values().fold(self.leaked.clone(), |withheld, held| withheld + held)
+        let by_tasks = self.abandoned.values().fold(self.leaked.clone(), |withheld, held| withheld + held);
+        self.operations.values().fold(by_tasks, |withheld, operation| withheld + &operation.held())
     }
 }
 
 impl Agents {
-    pub fn recover(cx: &Context<Master>, config: &Config, registry: Registry) -> Self {
+    pub fn recover(cx: &Context<Master>, config: &Config, entries: BTreeMap<AgentId, AgentEntry>) -> Self {
         let until = time::deadline(config.agent_reregister_timeout);
         let absence = |entry| match entry {
             AgentEntry::Admitted(info) => Absence::Awaited { info, until },
@@ -82,7 +85,7 @@ impl Agents {
         };
         Self {
             known: Map::default(),
-            absent: registry.agents.into_iter().map(|(id, entry)| (id, absence(entry))).collect(),
+            absent: entries.into_iter().map(|(id, entry)| (id, absence(entry))).collect(),
             connections: Map::default(),
             by_address: Map::default(),
             next_sweep: cx.after(config.agent_ping_timeout, liveness::Sweep),
@@ -171,6 +174,7 @@ impl Master {
                 agent.leaked = withheld;
                 self.withhold(id);
             }
+            ToMaster::OperationEnded(operation) => self.operation_ended(id, *operation),
             ToMaster::Withheld(withheld) => {
                 agent.leaked = withheld;
                 self.withhold(id);

@@ -82,7 +82,7 @@ impl Master {
     fn dispatch(&mut self, id: FrameworkId, call: Call) -> Result<(), CallError> {
         match call.r#type() {
             Type::Teardown => self.remove_framework(&id, "it asked to be torn down"),
-            Type::Accept => self.accept(&id, required(call.accept, "accept")?)?,
+            Type::Accept => self.accept(&id, required(call.accept, "accept")?),
             Type::Decline => self.decline(&id, &required(call.decline, "decline")?),
             Type::Revive => {
                 let roles = self.named_or_all_roles(&id, &call.revive.unwrap_or_default().roles);
@@ -101,6 +101,17 @@ impl Master {
                 self.acknowledge(id, acknowledge);
             }
             Type::Reconcile => self.reconcile(&id, required(call.reconcile, "reconcile")?.tasks),
+            Type::AcknowledgeOperationStatus => {
+                let acknowledge = required(call.acknowledge_operation_status, "acknowledge_operation_status")?;
+                required(acknowledge.agent_id.as_ref(), "acknowledge_operation_status.agent_id")?;
+                if acknowledge.uuid.len() != UUID_BYTES {
+                    return Err(CallError::Uuid("acknowledge_operation_status.uuid"));
+                }
+                self.acknowledge_operation(&id, &acknowledge);
+            }
+            Type::ReconcileOperations => {
+                self.reconcile_operations(&id, required(call.reconcile_operations, "reconcile_operations")?.operations);
+            }
             Type::UpdateFramework => {
                 self.update_framework(&id, *required(call.update_framework, "update_framework")?)?
             }

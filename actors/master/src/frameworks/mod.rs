@@ -10,10 +10,13 @@ use std::sync::Arc;
 use process::link::Outbox;
 use process::time::Timestamp;
 use process::{Guard, Map, Set, Timer};
+use protocol::ids::OperationId;
+use protocol::operation::OperationKey;
 use protocol::v1::TaskStatus;
 use protocol::v1::scheduler::Event;
+use protocol::v1::scheduler::OfferConstraints;
 use protocol::v1::scheduler::event::{self, Type};
-use protocol::{Framework, OfferId, Task, TaskId};
+use protocol::{AgentId, Framework, OfferId, Task, TaskId};
 
 pub use calls::{CallError, SchedulerCall};
 pub use subscription::{StreamId, Subscribe, Teardown};
@@ -28,7 +31,10 @@ pub struct FrameworkState {
     pub presence: Presence,
     pub registered: Option<Timestamp>,
     pub reregistered: Option<Timestamp>,
+    pub constraints: Option<Arc<OfferConstraints>>,
     pub offers: Set<OfferId>,
+    /// Those that have an id, until their end is acknowledged.
+    pub operations: Map<OperationId, (AgentId, OperationKey)>,
     /// A task stays here until the framework has acknowledged its end.
     pub tasks: Map<TaskId, LiveTask>,
     pub unreachable_tasks: Map<TaskId, Arc<Task>>,
@@ -58,7 +64,9 @@ impl FrameworkState {
             presence: Presence::Recovered,
             registered: None,
             reregistered: None,
+            constraints: None,
             offers: Set::default(),
+            operations: Map::default(),
             tasks: Map::default(),
             unreachable_tasks: Map::default(),
             completed_tasks: VecDeque::new(),

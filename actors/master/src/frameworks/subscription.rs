@@ -128,10 +128,11 @@ impl Master {
         self.apply_terms(terms);
     }
 
-    pub(super) fn apply_terms(&mut self, Terms { framework, wishes }: Terms) {
+    pub(super) fn apply_terms(&mut self, Terms { framework, wishes, constraints }: Terms) {
         let Some(state) = self.frameworks.get_mut(&framework.id) else { return };
-        state.framework = framework.clone();
-        let agents: Set<_> = state.tasks.values().map(|live| live.task.agent_id.clone()).collect();
+        (state.framework, state.constraints) = (framework.clone(), constraints);
+        let operating = state.operations.values().map(|(agent_id, _)| agent_id);
+        let agents: Set<_> = state.tasks.values().map(|live| &live.task.agent_id).chain(operating).cloned().collect();
         let offers = state.offers.iter().filter(|id| !framework.roles.contains(&self.offers[*id].holder.role));
         let for_former_roles: Vec<_> = offers.cloned().collect();
         for_former_roles.iter().for_each(|offer| self.rescind(offer));

@@ -27,8 +27,8 @@ pub enum TermsError {
     Minimum(#[from] ResourceError),
     #[error("'FrameworkInfo.offer_filters' has an empty set of quantities")]
     EmptyMinimum,
-    #[error("offer constraints are not supported")]
-    Constraints,
+    #[error(transparent)]
+    Constraints(#[from] allocator::ConstraintError),
     #[error("'FrameworkInfo.{0}' cannot be changed")]
     Fixed(&'static str),
     #[error("Framework has been removed")]
@@ -38,6 +38,8 @@ pub enum TermsError {
 pub struct Terms {
     pub framework: Arc<Framework>,
     pub wishes: Wishes,
+    /// As they were given, to show to operators.
+    pub constraints: Option<Arc<OfferConstraints>>,
 }
 
 impl Terms {
@@ -48,16 +50,11 @@ impl Terms {
         config: &Config,
     ) -> Result<Self, TermsError> {
         let framework = Framework::try_from(info)?;
-        let is_unlisted =
-            |role: &&Role| config.roles.as_ref().is_some_and(|listed| !listed.contains(role) && !role.is_default());
-        if let Some(role) = framework.roles.iter().find(is_unlisted) {
+        if let Some(role) = framework.roles.iter().find(|role| !config.allows(role)) {
             return Err(TermsError::UnlistedRole(role.clone()));
         }
         if framework.info.user == "root" && !config.root_submissions {
             return Err(TermsError::Root);
-        }
-        if constraints.is_some_and(|constraints| !constraints.role_constraints.is_empty()) {
-            return Err(TermsError::Constraints);
         }
         let mut wishes = Wishes { suppressed: own_roles(&framework, suppressed)?, ..Wishes::default() };
         for (role, filters) in &framework.info.offer_filters {
@@ -65,7 +62,10 @@ impl Terms {
                 wishes.minimums.insert(role.parse()?, read_minimum(minimum)?);
             }
         }
-        Ok(Self { framework: Arc::new(framework), wishes })
+        for (role, wanted) in constraints.iter().flat_map(|constraints| &constraints.role_constraints) {
+            wishes.constraints.insert(own_role(&framework, role)?, Arc::new(wanted.try_into()?));
+        }
+        Ok(Self { framework: Arc::new(framework), wishes, constraints: constraints.map(Arc::new) })
     }
 }
 
@@ -81,11 +81,12 @@ pub fn check_unchanged(old: &v1::FrameworkInfo, new: &v1::FrameworkInfo) -> Resu
 }
 
 pub fn own_roles(framework: &Framework, names: &[String]) -> Result<BTreeSet<Role>, TermsError> {
-    let own = |name: &String| {
-        let role = name.parse()?;
-        if framework.roles.contains(&role) { Ok(role) } else { Err(TermsError::ForeignRole(role)) }
-    };
-    names.iter().map(own).collect()
+    names.iter().map(|name| own_role(framework, name)).collect()
+}
+
+fn own_role(framework: &Framework, name: &str) -> Result<Role, TermsError> {
+    let role = name.parse()?;
+    if framework.roles.contains(&role) { Ok(role) } else { Err(TermsError::ForeignRole(role)) }
 }
 
 fn read_minimum(minimum: &v1::offer_filters::MinAllocatableResources) -> Result<Minimum, TermsError> {

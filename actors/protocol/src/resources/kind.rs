@@ -49,6 +49,28 @@ impl Kind {
         self.disk.as_ref().is_some_and(|disk| disk.persistence_id.is_some())
     }
 
+    pub fn source_type(&self) -> Option<SourceType> {
+        Some(self.disk.as_ref()?.source.as_ref()?.kind)
+    }
+
+    /// With its last reservation taken off.
+    #[must_use]
+    pub fn less_reserved(mut self) -> Self {
+        self.reservations.pop();
+        self
+    }
+
+    /// The disk that a volume is made of.
+    #[must_use]
+    pub fn without_volume(self) -> Self {
+        let source = self.disk.and_then(|disk| disk.source);
+        Self {
+            disk: source.map(|source| Box::new(Disk { source: Some(source), ..Disk::default() })),
+            shared: false,
+            ..self
+        }
+    }
+
     /// Volumes and whole devices can be neither cut nor joined.
     pub fn is_indivisible(&self) -> bool {
         let is_device = |source: &Source| match source.kind {

@@ -146,6 +146,17 @@ impl Resources {
         kept
     }
 
+    #[must_use]
+    pub fn intersection(&self, other: &Self) -> Self {
+        self.clone() - &(self.clone() - other)
+    }
+
+    /// The same amounts, of the kinds that `change` makes of theirs.
+    #[must_use]
+    pub fn map_kinds(&self, change: impl Fn(Kind) -> Kind) -> Self {
+        self.iter().map(|resource| Resource::new(change(resource.kind().clone()), resource.value)).collect()
+    }
+
     /// Whether `test` accepts the kind of any of them.
     pub fn any(&self, test: impl Fn(&Kind) -> bool) -> bool {
         COMMON_KINDS.iter().zip(self.common).any(|(kind, amount)| !amount.is_zero() && test(kind))

@@ -29,7 +29,7 @@ impl Resource {
     pub fn new(kind: Kind, value: Value) -> Self {
         let value = match value {
             Value::Scalar(size) if kind.is_indivisible() => Value::Whole { size, copies: 1 },
-            Value::Whole { size, .. } if !kind.is_indivisible() => Value::Scalar(size),
+            Value::Whole { size, copies } if !kind.is_indivisible() => Value::Scalar((0..copies).map(|_| size).sum()),
             value => value,
         };
         Self { kind: Arc::new(kind), value }

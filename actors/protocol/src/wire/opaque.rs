@@ -10,16 +10,16 @@ use crate::v1;
 
 /// In checkpoints and on the agent link, a wire message is its protobuf bytes: that format will never change.
 macro_rules! stored_as_protobuf {
-    ($($message:ident),+) => {$(
+    ($($message:ty),+) => {$(
         #[doc(hidden)]
-        impl Serialize for v1::$message {
+        impl Serialize for $message {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.serialize_bytes(&self.encode_to_vec())
             }
         }
 
         #[doc(hidden)]
-        impl<'de> Deserialize<'de> for v1::$message {
+        impl<'de> Deserialize<'de> for $message {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 Self::decode(<&[u8]>::deserialize(deserializer)?).map_err(D::Error::custom)
             }
@@ -28,15 +28,19 @@ macro_rules! stored_as_protobuf {
 }
 
 stored_as_protobuf!(
-    AgentInfo,
-    CommandInfo,
-    ContainerInfo,
-    DiscoveryInfo,
-    FrameworkInfo,
-    KillPolicy,
-    Labels,
-    Resource,
-    TaskStatus
+    v1::AgentInfo,
+    v1::CommandInfo,
+    v1::ContainerInfo,
+    v1::DiscoveryInfo,
+    v1::FrameworkInfo,
+    v1::KillPolicy,
+    v1::Labels,
+    v1::Resource,
+    v1::TaskStatus,
+    v1::ResourceProviderInfo,
+    v1::OperationStatus,
+    v1::offer::Operation,
+    v1::quota::QuotaConfig
 );
 
 #[doc(hidden)]

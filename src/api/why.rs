@@ -1,0 +1,150 @@
+//! Why a framework is not offered more: the allocator's verdict on each agent, counted and put into words.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allocator::{Explanation, Obstacle};
+use master::snapshot::Snapshot;
+use process::Map;
+use process::time::Instant;
+use protocol::{AgentId, Framework};
+use serde::{Deserialize, Serialize};
+
+use super::ApiError;
+
+/// How many agents are named for each reason.
+const EXAMPLES: usize = 3;
+
+/// What `/mesolith/why` answers.
+#[derive(Serialize, Deserialize)]
+pub struct Why {
+    pub framework_id: String,
+    pub name: String,
+    pub agents: usize,
+    /// For each role, the commonest reason first. Each agent counts under one.
+    pub roles: BTreeMap<String, Vec<Reason>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reason {
+    /// A fixed word, for programs.
+    pub reason: String,
+    /// The role, framework id or capability that it is about.
+    pub subject: Option<String>,
+    /// How long the oldest offer has been held, or how long until the last filter or rest ends.
+    pub seconds: Option<f64>,
+    pub text: String,
+    pub agents: usize,
+    pub example_hosts: Vec<String>,
+}
+
+/// By its id, its name, or the start or end of its id, whichever fits exactly one.
+pub fn find(snapshot: &Snapshot, wanted: &str) -> Result<Arc<Framework>, ApiError> {
+    let tests: [fn(&Framework, &str) -> bool; 3] = [
+        |framework, wanted| framework.id.as_str() == wanted,
+        |framework, wanted| framework.info.name == wanted,
+        |framework, wanted| framework.id.as_str().starts_with(wanted) || framework.id.as_str().ends_with(wanted),
+    ];
+    let fitting = |test: &fn(&Framework, &str) -> bool| {
+        snapshot.frameworks.iter().map(|view| &view.framework).filter(|each| test(each, wanted)).collect::<Vec<_>>()
+    };
+    match tests.iter().map(fitting).find(|found| !found.is_empty()).unwrap_or_default()[..] {
+        [only] => Ok(only.clone()),
+        [] => Err(ApiError::NotFound(format!("a framework of the name or id {wanted:?}"))),
+        ref many => Err(ApiError::invalid(format!(
+            "{wanted:?} could be any of {}",
+            many.iter().map(|each| each.id.as_str()).collect::<Vec<_>>().join(", ")
+        ))),
+    }
+}
+
+pub fn why(snapshot: &Snapshot, framework: &Framework, explanation: Explanation, now: Instant) -> Why {
+    let hosts: Map<_, _> = snapshot.agents.iter().map(|agent| (&agent.id, &agent.host.info.hostname)).collect();
+    let mut oldest = BTreeMap::new();
+    for offer in &snapshot.offers {
+        let age = oldest.entry(&offer.holder).or_insert(Duration::ZERO);
+        *age = snapshot.taken.0.saturating_sub(offer.made.0).max(*age);
+    }
+    let count = |verdicts: Vec<(AgentId, Obstacle)>| {
+        let mut reasons = Map::<_, Reason>::default();
+        for (agent, obstacle) in verdicts {
+            let (word, subject, text) = describe(&obstacle, snapshot, framework);
+            let seconds = match &obstacle {
+                Obstacle::Filtered { until } | Obstacle::Resting { until: Some(until) } => {
+                    Some((*until - now).as_secs_f64())
+                }
+                Obstacle::OnOffer(holder) => oldest.get(holder).map(Duration::as_secs_f64),
+                _ => None,
+            };
+            let fresh = || Reason {
+                reason: word.to_owned(),
+                subject: subject.clone(),
+                seconds,
+                text,
+                agents: 0,
+                example_hosts: Vec::new(),
+            };
+            let reason = reasons.entry((word, subject.clone())).or_insert_with(fresh);
+            reason.agents += 1;
+            reason.seconds = reason.seconds.into_iter().chain(seconds).reduce(f64::max);
+            reason
+                .example_hosts
+                .extend(hosts.get(&agent).filter(|_| reason.agents <= EXAMPLES).map(|host| (*host).clone()));
+        }
+        let mut reasons: Vec<_> = reasons.into_values().collect();
+        reasons.sort_by_key(|reason| std::cmp::Reverse(reason.agents));
+        reasons.iter_mut().for_each(|reason| {
+            reason.text +=
+                &reason.seconds.map(|seconds| format!(" {}", crate::text::span_of_time(seconds))).unwrap_or_default()
+        });
+        reasons
+    };
+    let roles = explanation.into_iter().map(|(role, verdicts)| (role.to_string(), count(verdicts))).collect();
+    Why {
+        framework_id: framework.id.to_string(),
+        name: framework.info.name.clone(),
+        agents: snapshot.agents.len(),
+        roles,
+    }
+}
+
+/// A text that has a time ends where the time goes.
+fn describe(obstacle: &Obstacle, snapshot: &Snapshot, asker: &Framework) -> (&'static str, Option<String>, String) {
+    let plain = |word, text: &str| (word, None, text.to_owned());
+    match obstacle {
+        Obstacle::NotConnected => plain("not_connected", "the framework is not connected"),
+        Obstacle::Suppressed => plain("suppressed", "the framework has suppressed offers; it must REVIVE"),
+        Obstacle::AgentDisconnected => plain("agent_disconnected", "the agent is disconnected"),
+        Obstacle::Constraint => plain("constraint", "excluded by the framework's offer constraints"),
+        Obstacle::OtherRegion => plain("region", "in another region, and the framework is not REGION_AWARE"),
+        Obstacle::Filtered { .. } => plain("filtered", "declined by the framework, and filtered for up to another"),
+        Obstacle::Withheld => {
+            plain("withheld", "held by tasks that are being killed, failed cleanups or disk operations")
+        }
+        Obstacle::InUse => plain("in_use", "in use by tasks"),
+        Obstacle::TooSmall => plain("too_small", "smaller than the minimum worth offering"),
+        Obstacle::Resting { .. } => plain("resting", "declined a moment ago, and to be offered again within"),
+        Obstacle::NeedsCapability(needed) => (
+            "capability",
+            Some(needed.as_str_name().to_owned()),
+            format!("the framework lacks the capability {}", needed.as_str_name()),
+        ),
+        Obstacle::AtLimitOf(role) => ("limit", Some(role.to_string()), format!("role {role} is at its quota limit")),
+        Obstacle::ReservedFor(role) => ("reserved", Some(role.to_string()), format!("reserved for role {role}")),
+        Obstacle::HeadroomOf(roles) => {
+            let roles = roles.iter().map(protocol::Role::as_str).collect::<Vec<_>>().join(", ");
+            ("headroom", Some(roles.clone()), format!("kept free for the quota guarantee of {roles}"))
+        }
+        Obstacle::OnOffer(holder) => {
+            let other = snapshot
+                .frameworks
+                .iter()
+                .map(|view| &view.framework)
+                .find(|other| other.id == holder.framework_id && other.id != asker.id);
+            let whom = other
+                .map_or("this framework itself".to_owned(), |other| format!("{:?} ({})", other.info.name, other.id));
+            ("on_offer", Some(holder.framework_id.to_string()), format!("on offer to {whom}, unanswered for up to"))
+        }
+    }
+}

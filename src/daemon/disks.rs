@@ -1,0 +1,111 @@
+//! Persistent volumes on the real disk, and the disks that the local storage provider makes.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{chown, symlink};
+use std::path::{Path, PathBuf};
+
+use agent::host::{Attachment, Disks, VolumeChange};
+use containerizer::host::{HostStep, Identity};
+use futures::FutureExt;
+use process::blocking;
+use protocol::resources::{Resource, SourceType};
+
+use super::storage::{LoopDisk, Pool};
+
+pub struct LocalDisks(pub Vec<Pool>);
+
+impl LocalDisks {
+    fn pool_of(&self, disk: &Resource) -> io::Result<&Pool> {
+        let pool = self.0.iter().find(|pool| disk.kind().provider == pool.info.id);
+        pool.ok_or_else(|| io::Error::other(format!("the resource provider of {disk} is not configured")))
+    }
+
+    fn on_loop_disk<F: Future<Output = io::Result<()>> + 'static>(
+        &self,
+        disk: &Resource,
+        work: impl FnOnce(LoopDisk) -> F + 'static,
+    ) -> HostStep<()> {
+        let disk = self.pool_of(disk).map(|pool| pool.disk(disk));
+        async move { work(disk?).await }.boxed_local()
+    }
+}
+
+impl Disks for LocalDisks {
+    fn change_volume(&self, change: &VolumeChange) -> HostStep<()> {
+        let change = change.clone();
+        blocking(move || {
+            apply(&change).map_err(|error| io::Error::new(error.kind(), format!("cannot {change}: {error}")))
+        })
+        .boxed_local()
+    }
+
+    fn attach(&self, sandbox: &Path, volumes: Vec<Attachment>, user: Option<Identity>) -> HostStep<()> {
+        let sandbox = sandbox.to_owned();
+        blocking(move || {
+            // Deepest first, so that no link is ever made through another, into a volume that a task has written.
+            let mut volumes: Vec<_> = volumes.iter().collect();
+            volumes.sort_by_key(|volume| std::cmp::Reverse(volume.path.components().count()));
+            volumes.into_iter().try_for_each(|volume| {
+                attach(&sandbox, volume, user.as_ref())
+                    .map_err(|error| io::Error::new(error.kind(), format!("volume {}: {error}", volume.path.display())))
+            })
+        })
+        .boxed_local()
+    }
+
+    fn place_of(&self, pool: &Resource, target: SourceType, id: &str) -> io::Result<PathBuf> {
+        Ok(self.pool_of(pool)?.place_of(target, id))
+    }
+
+    fn create_disk(&self, disk: &Resource) -> HostStep<()> {
+        self.on_loop_disk(disk, LoopDisk::create)
+    }
+
+    fn restore_disk(&self, disk: &Resource) -> HostStep<()> {
+        self.on_loop_disk(disk, async |disk| disk.bring_up().await)
+    }
+
+    fn destroy_disk(&self, disk: &Resource) -> HostStep<()> {
+        self.on_loop_disk(disk, async |disk| disk.destroy().await)
+    }
+}
+
+pub fn unless_absent(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+fn apply(change: &VolumeChange) -> io::Result<()> {
+    match change {
+        VolumeChange::Create { folder } => fs::create_dir_all(folder),
+        VolumeChange::Move { from, to } => {
+            to.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| unless_absent(fs::rename(from, to)))
+        }
+        VolumeChange::Destroy { folder, keeps_folder: false } => unless_absent(fs::remove_dir_all(folder)),
+        VolumeChange::Destroy { folder, keeps_folder: true } => {
+            unless_absent(fs::read_dir(folder).and_then(|mut entries| {
+                entries.try_for_each(|entry| {
+                    let entry = entry?;
+                    if entry.file_type()?.is_dir() {
+                        fs::remove_dir_all(entry.path())
+                    } else {
+                        fs::remove_file(entry.path())
+                    }
+                })
+            }))
+        }
+    }
+}
+
+/// The volume becomes the task's user's. A shared one does only while it is empty, so that it is not taken from others.
+fn attach(
+    sandbox: &Path,
+    Attachment { folder, path, is_shared }: &Attachment,
+    user: Option<&Identity>,
+) -> io::Result<()> {
+    let link = sandbox.join(path);
+    link.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let is_untouched = fs::read_dir(folder)?.next().is_none();
+    user.filter(|_| !is_shared || is_untouched).map_or(Ok(()), |user| chown(folder, Some(user.uid), Some(user.gid)))?;
+    symlink(folder, link)
+}
