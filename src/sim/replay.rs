@@ -41,25 +41,16 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
         scenario.duration.or((jobs == 0 && scenario.workload.skipped.is_empty()).then_some(DEFAULT_DURATION));
     let horizon = duration.unwrap_or(last_submit + longest_job);
     let names: Vec<_> = frameworks.iter().map(|(plan, _)| plan.name.clone()).collect();
-    let mut faults: Vec<_> = scenario
-        .faults
-        .iter()
-        .flat_map(|plan| plan.draw(&mut random, horizon, scenario.agents.len(), &names))
-        .collect();
-    faults.sort_by_key(|(at, _)| *at);
+    let mut faults = draw_faults(scenario, &names, horizon, &mut random);
 
-    let (mut master, mut notes) = (scenario.master.clone(), scenario.workload.notes.clone());
+    let mut notes = scenario.workload.notes.clone();
+    let (master, agents, timing) = (scenario.master.clone(), scenario.agents.clone(), scenario.timing);
+    let mut blueprint = Blueprint { master, agents, timing, observer, ..Blueprint::new(seed) };
     if faults.is_empty() {
-        (master.agent_ping_timeout, master.heartbeat_interval) = (QUIET_PING_INTERVAL, QUIET_PING_INTERVAL);
+        blueprint.master.agent_ping_timeout = QUIET_PING_INTERVAL;
+        blueprint.master.heartbeat_interval = QUIET_PING_INTERVAL;
         notes.push("With no faults to detect, pings and heartbeats were sent only once a day.".to_owned());
     }
-    let blueprint = Blueprint {
-        master,
-        agents: scenario.agents.clone(),
-        timing: scenario.timing,
-        observer,
-        ..Blueprint::new(seed)
-    };
     let (world, is_alone) = (World::start(blueprint).await, frameworks.len() == 1);
     // Checkpoints are most of an agent's work, and without faults nothing would ever read them.
     let frameworks = frameworks
@@ -76,25 +67,15 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
     let (remarks, heard) = std::sync::mpsc::channel();
     let note = move |remark| _ = remarks.send(remark);
     let mut players: Vec<_> = frameworks.map(play).collect();
-    players.push(process::spawn(operator::operate(
-        world.switchboard.client(),
-        scenario.quotas.clone(),
-        scenario.reservations.clone(),
-        note,
-    )));
+    let (quotas, reservations) = (scenario.quotas.clone(), scenario.reservations.clone());
+    players.push(process::spawn(operator::operate(world.switchboard.client(), quotas, reservations, note)));
 
     let mut end = None;
     let main = async {
-        let troubled_until = faults
-            .iter()
-            .map(|(at, fault)| *at + fault.lasting())
-            .chain(scenario.quotas.iter().map(|(at, _)| *at))
-            .max()
-            .unwrap_or_default();
         let over = async {
             match duration {
                 Some(duration) => time::sleep(duration).await,
-                None => until_done(&world, &tally, last_submit.max(troubled_until), longest_job).await,
+                None => until_done(&world, &tally, last_submit.max(last_trouble(scenario, &faults)), longest_job).await,
             }
         };
         let striking = process::spawn(strike(world.clone(), faults.clone()));
@@ -121,6 +102,25 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
         notes,
         ..Outcome::of(&tally, end, jobs, faults)
     }
+}
+
+fn draw_faults(
+    scenario: &Scenario,
+    frameworks: &[String],
+    horizon: Duration,
+    random: &mut Random,
+) -> Vec<(Duration, Fault)> {
+    let plans = scenario.faults.iter();
+    let mut faults: Vec<_> =
+        plans.flat_map(|plan| plan.draw(random, horizon, scenario.agents.len(), frameworks)).collect();
+    faults.sort_by_key(|(at, _)| *at);
+    faults
+}
+
+/// When the last fault has passed and the last quota has been set.
+fn last_trouble(scenario: &Scenario, faults: &[(Duration, Fault)]) -> Duration {
+    let ends = faults.iter().map(|(at, fault)| *at + fault.lasting());
+    ends.chain(scenario.quotas.iter().map(|(at, _)| *at)).max().unwrap_or_default()
 }
 
 async fn strike(world: Rc<World>, faults: Vec<(Duration, Fault)>) {

@@ -8,5 +8,6 @@ mod example;
 mod rig;
 mod run;
 mod sim;
+mod storage;
 mod tasks;
 mod tracing;

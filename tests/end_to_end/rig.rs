@@ -143,6 +143,10 @@ impl Cluster {
     pub async fn framework(&self, checkpoint: bool) -> Framework {
         let info =
             v1::FrameworkInfo { user: user(), name: "test".into(), checkpoint: Some(checkpoint), ..Default::default() };
+        self.subscribe(info).await
+    }
+
+    pub async fn subscribe(&self, info: v1::FrameworkInfo) -> Framework {
         Framework { scheduler: self.client().subscribe(info).await.unwrap(), offers: Vec::new() }
     }
 }

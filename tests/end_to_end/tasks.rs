@@ -148,3 +148,14 @@ async fn a_task_runs_as_its_user_in_a_sandbox_of_its_own() {
     framework.launch_with("u", "true", as_user("no-such-user")).await;
     assert!(framework.end().await.1.contains("has no user \"no-such-user\""));
 }
+
+#[tokio::test]
+async fn why_names_the_framework_and_the_host_that_it_is_not_offered() {
+    let cluster = Cluster::start();
+    let mut framework = cluster.framework(false).await;
+    framework.offer().await;
+    let why = |name| crate::rig::mesolith().args(["why", name, "--master", &cluster.master.address]).output().unwrap();
+    let text = String::from_utf8(why("test").stdout).unwrap();
+    assert!(text.starts_with("Framework \"test\"") && text.contains("localhost"), "{text}");
+    assert!(!why("nobody").status.success());
+}

@@ -69,7 +69,7 @@ impl Destroying<'_> {
         if futures::FutureExt::now_or_never(self.container.stage_over()).is_none() {
             self.crew.provisioner.tell(provisioner::Cancel(self.container.id().clone()));
         }
-        vec![(None, self.bounded(async { Ok(Ok::<_, Infallible>(over.await)) }).await)]
+        vec![(None, self.bounded(futures::FutureExt::map(over, |()| Ok(Ok::<_, Infallible>(())))).await)]
     }
 
     async fn kill(&self) -> Steps {

@@ -212,7 +212,7 @@ impl Store for SlowDisk {
     fn commit(&self, batch: Arc<Batch>) -> LocalBoxFuture<'static, Result<(), StoreError>> {
         let (kept, first) = (self.kept.clone(), self.commits.replace(self.commits.get() + 1) == 0);
         time::sleep(SECOND)
-            .map(move |()| if first { Err("disk full".into()) } else { Ok(kept.apply(&batch)) })
+            .map(move |()| (!first).then(|| kept.apply(&batch)).ok_or_else(|| "disk full".into()))
             .boxed_local()
     }
 }

@@ -153,21 +153,17 @@ impl Tinkerer {
                     }
                 }
             }
-            _ => {
-                let resources = [
-                    Budget::of(offer).take(&[("cpus", 0.01), ("mem", 1.0)])?,
-                    wire(self.pick(&offered, Kind::is_persistent_volume)?),
-                ]
-                .concat();
-                let task = shell_task(
-                    format!("task{}", self.serial),
-                    offer,
-                    resources,
-                    &format!("sleep {}", self.random.random_range(0..40)),
-                );
-                Operation { launch: Some(operation::Launch { task_infos: vec![task] }), id: None, ..of(Type::Launch) }
-            }
+            _ => self.launch_on_volume(offer, &offered)?,
         })
+    }
+
+    fn launch_on_volume(&mut self, offer: &v1::Offer, offered: &Resources) -> Option<Operation> {
+        let mut resources = Budget::of(offer).take(&[("cpus", 0.01), ("mem", 1.0)])?;
+        resources.extend(self.pick(offered, Kind::is_persistent_volume)?.to_wire(Format::Stack, None));
+        let line = format!("sleep {}", self.random.random_range(0..40));
+        let task = shell_task(format!("task{}", self.serial), offer, resources, &line);
+        let launch = Some(operation::Launch { task_infos: vec![task] });
+        Some(Operation { r#type: Some(operation::Type::Launch.into()), launch, ..Operation::default() })
     }
 
     fn volume_of(&mut self, disk: &Resources) -> Resources {

@@ -167,7 +167,9 @@ mod tests {
 
     use super::*;
 
-    pub fn summary(text: &str) -> Result<(Vec<String>, Vec<(&'static str, u64)>), Flaw> {
+    type SkippedByReason = Vec<(&'static str, u64)>;
+
+    pub fn summary(text: &str) -> Result<(Vec<String>, SkippedByReason), Flaw> {
         let describe = |job: &Job| {
             format!("{:?} {:?} {} {} {}", job.submit, job.duration, job.needs, job.role, job.models.join("|"))
                 .trim()

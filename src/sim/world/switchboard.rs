@@ -45,7 +45,10 @@ struct Line {
 impl Switchboard {
     pub fn new(latency: Duration, watch: Rc<Watch>) -> Self {
         let (breaches, found) = mpsc::unbounded();
-        detach(found.for_each(move |(invariant, detail)| std::future::ready(watch.violate(invariant, detail))));
+        detach(found.for_each(move |(invariant, detail)| {
+            watch.violate(invariant, detail);
+            std::future::ready(())
+        }));
         Self { latency, state: Arc::default(), breaches }
     }
 

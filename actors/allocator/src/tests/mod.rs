@@ -2,6 +2,7 @@
 
 mod model;
 mod pitfalls;
+mod speed;
 
 use std::sync::Arc;
 use std::time::Duration;
