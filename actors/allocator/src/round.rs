@@ -43,6 +43,8 @@ impl Agenda {
 /// Guarantees are met across the whole cluster before the rest is shared out.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
+    /// One offer from each agent, so that no guarantee is met from leftovers while whole agents are free.
+    FirstPick,
     Guarantees,
     FairShares,
 }
@@ -56,7 +58,7 @@ impl Books {
         let everything = std::mem::take(&mut self.agenda.everything);
         let sweep = std::mem::take(&mut self.agenda.quota_has_eased) || everything;
         let mut offers = Vec::new();
-        for stage in [Stage::Guarantees, Stage::FairShares] {
+        for stage in [Stage::FirstPick, Stage::Guarantees, Stage::FairShares] {
             changed.iter().for_each(|agent| self.serve(*agent, stage, &mut offers));
             let mut from = 0;
             while sweep && let Some(agent) = self.next_spare(from, stage) {
@@ -117,10 +119,10 @@ impl Books {
 
     fn next_spare(&self, from: AgentKey, stage: Stage) -> Option<AgentKey> {
         let candidates = match stage {
-            Stage::Guarantees if !self.tree.has_anyone(Queue::Needy) => return None,
+            Stage::FirstPick | Stage::Guarantees if !self.tree.has_anyone(Queue::Needy) => return None,
             Stage::FairShares if !self.tree.has_anyone(Queue::All) => return None,
             Stage::FairShares if !self.unreserved_has_takers() => &self.agents.spare_reserved,
-            Stage::Guarantees | Stage::FairShares => &self.agents.spare,
+            Stage::FirstPick | Stage::Guarantees | Stage::FairShares => &self.agents.spare,
         };
         candidates.range(from..).next().copied()
     }
@@ -141,13 +143,16 @@ impl Books {
             let Some((leaf, resources)) = self.next_in_line(agent, queue) else { return };
             self.hold(leaf, agent, |holding| holding.offered += &resources);
             offers.push(self.offer(leaf, agent, resources));
+            if stage == Stage::FirstPick {
+                return;
+            }
         }
     }
 
     /// Who could take something of this agent, if anyone could.
     fn queue_for(&self, agent: AgentKey, stage: Stage) -> Option<Queue> {
         let queue = match stage {
-            Stage::Guarantees => Queue::Needy,
+            Stage::FirstPick | Stage::Guarantees => Queue::Needy,
             Stage::FairShares if self.agents.spare_reserved.contains(&agent) => Queue::All,
             Stage::FairShares => self.has_surplus().then_some(Queue::Open)?,
         };
