@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitStatus;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use process::testing::{advance, drop_message, on_node, settle};
 use process::{Node, Pid, Recipient, time};
 use protocol::v1::task_status::Reason;
 use protocol::{ContainerId, v1};
-use provisioner::ProvisionError;
+use provisioner::{ProvisionError, Rootfs};
 use tokio_util::sync::CancellationToken;
 
 #[derive(Clone, Copy)]
@@ -125,7 +125,7 @@ impl provisioner::Backend for Host {
     fn recover(&mut self) -> provisioner::Step<Vec<ContainerId>> {
         ready(Ok(Vec::new())).boxed_local()
     }
-    fn provision(&mut self, _: &ContainerId, _: Option<&v1::Image>) -> provisioner::Step<Option<PathBuf>> {
+    fn provision(&mut self, _: &ContainerId, _: Option<&v1::Image>) -> provisioner::Step<Option<Rootfs>> {
         self.provisioner_step("provision", None)
     }
     fn destroy(&mut self, _: &ContainerId) -> provisioner::Step<()> {

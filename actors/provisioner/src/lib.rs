@@ -2,13 +2,15 @@
 //!
 //! This crate is internal to mesolith.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
 use futures::FutureExt;
-use futures::future::{AbortHandle, Abortable, LocalBoxFuture, ready};
+use futures::future::{LocalBoxFuture, ready};
 use process::{Handle, Later, Map, Node, Pid, message};
 use protocol::{ContainerId, tags, v1};
+use tokio_util::sync::CancellationToken;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ProvisionError {
@@ -22,16 +24,34 @@ pub enum ProvisionError {
 
 pub type Step<T> = LocalBoxFuture<'static, Result<T, ProvisionError>>;
 
+/// A root filesystem made from an image. It is writable, and belongs to one container.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rootfs {
+    pub path: PathBuf,
+    pub config: ImageConfig,
+}
+
+/// How an image wants to be run.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ImageConfig {
+    pub entrypoint: Vec<String>,
+    pub cmd: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    pub working_dir: Option<PathBuf>,
+    /// `USER` or `USER:GROUP`, each a number or a name in the image's own files.
+    pub user: Option<String>,
+}
+
 /// Makes and removes root filesystems.
 pub trait Backend {
     /// Every container for which anything is held.
     fn recover(&mut self) -> Step<Vec<ContainerId>>;
 
-    /// The container's root, or `None` for the host's. Dropping the future cancels the work, and `destroy` then
-    /// removes what it left.
-    fn provision(&mut self, container: &ContainerId, image: Option<&v1::Image>) -> Step<Option<PathBuf>>;
+    /// One more root filesystem for the container, or `None` for no image. Dropping the future cancels the work, and
+    /// `destroy` then removes what it left.
+    fn provision(&mut self, container: &ContainerId, image: Option<&v1::Image>) -> Step<Option<Rootfs>>;
 
-    /// It is retried if it fails, and succeeds if nothing is held.
+    /// Removes all of the container's. It is retried if it fails, and succeeds if nothing is held.
     fn destroy(&mut self, container: &ContainerId) -> Step<()>;
 }
 
@@ -43,7 +63,7 @@ impl Backend for HostRoot {
         ready(Ok(Vec::new())).boxed_local()
     }
 
-    fn provision(&mut self, _: &ContainerId, image: Option<&v1::Image>) -> Step<Option<PathBuf>> {
+    fn provision(&mut self, _: &ContainerId, image: Option<&v1::Image>) -> Step<Option<Rootfs>> {
         let name = |image: &v1::Image| {
             let docker = image.docker.as_ref().map(|docker| docker.name.clone());
             docker.or_else(|| image.appc.as_ref().map(|appc| appc.name.clone())).unwrap_or_default()
@@ -58,7 +78,7 @@ impl Backend for HostRoot {
 
 pub struct Provisioner {
     backend: Box<dyn Backend>,
-    cancellers: Map<ContainerId, AbortHandle>,
+    cancellers: Map<ContainerId, CancellationToken>,
 }
 
 impl Provisioner {
@@ -68,13 +88,14 @@ impl Provisioner {
 }
 
 pub struct Recover;
+/// A container may ask several times, also at once: for its own image, and for each volume that is an image.
 pub struct Provision(pub ContainerId, pub Option<v1::Image>);
-/// Makes a pending [`Provision`] answer soon.
+/// Makes every pending [`Provision`] of the container answer soon, and any later one until its [`Destroy`].
 pub struct Cancel(pub ContainerId);
 pub struct Destroy(pub ContainerId);
 
 message!(Recover => Result<Vec<ContainerId>, ProvisionError>);
-message!(Provision => Result<Option<PathBuf>, ProvisionError>, about |it| tags!(it.0));
+message!(Provision => Result<Option<Rootfs>, ProvisionError>, about |it| tags!(it.0));
 message!(Cancel, about | it | tags!(it.0));
 message!(Destroy => Result<(), ProvisionError>, about |it| tags!(it.0));
 
@@ -85,17 +106,16 @@ impl Handle<Recover> for Provisioner {
 }
 
 impl Handle<Provision> for Provisioner {
-    fn handle(&mut self, Provision(container, image): Provision) -> Later<Result<Option<PathBuf>, ProvisionError>> {
-        let (canceller, registration) = AbortHandle::new_pair();
-        let work = Abortable::new(self.backend.provision(&container, image.as_ref()), registration);
-        self.cancellers.insert(container, canceller);
-        Later::new(work.map(|outcome| outcome.unwrap_or(Err(ProvisionError::Cancelled))))
+    fn handle(&mut self, Provision(container, image): Provision) -> Later<Result<Option<Rootfs>, ProvisionError>> {
+        let work = self.backend.provision(&container, image.as_ref());
+        let canceller = self.cancellers.entry(container).or_default().clone();
+        Later::new(canceller.run_until_cancelled_owned(work).map(|done| done.unwrap_or(Err(ProvisionError::Cancelled))))
     }
 }
 
 impl Handle<Cancel> for Provisioner {
     fn handle(&mut self, Cancel(container): Cancel) {
-        self.cancellers.get(&container).inspect(|canceller| canceller.abort());
+        self.cancellers.get(&container).inspect(|canceller| canceller.cancel());
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use isolator::{Isolation, IsolatorError, Limitation, Subject};
 use process::Recipient;
 use process::time::Instant;
 use protocol::{ContainerId, v1};
-use provisioner::ProvisionError;
+use provisioner::{ProvisionError, Rootfs};
 
 use super::host::{Host, SIGKILL};
 use crate::sim::Step;
@@ -99,7 +99,7 @@ impl provisioner::Backend for Host {
     }
 
     /// Like each launch step here, it holds something from its start, so that one that fails must be cleaned up too.
-    fn provision(&mut self, id: &ContainerId, _: Option<&v1::Image>) -> provisioner::Step<Option<PathBuf>> {
+    fn provision(&mut self, id: &ContainerId, _: Option<&v1::Image>) -> provisioner::Step<Option<Rootfs>> {
         self.change(id, |remains| remains.parts.insert(ROOTFS));
         self.step(Step::Provision, id, |_, _| None).map_err(in_rootfs).boxed_local()
     }
