@@ -18,5 +18,8 @@ pub fn main() -> std::process::ExitCode {
     if std::env::args_os().next().is_some_and(|name| name == containerizer::supervisor::NAME) {
         return containerizer::supervisor::main();
     }
+    if std::env::args_os().next().is_some_and(|name| name == fetcher::helper::NAME) {
+        return fetcher::helper::main();
+    }
     cli::main()
 }

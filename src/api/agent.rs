@@ -23,12 +23,18 @@ pub struct AgentApi {
     pub actors: agent::Actors,
     pub instruments: Instruments,
     work_dir: PathBuf,
+    fetches: Arc<fetcher::Statistics>,
     authorizer: Arc<dyn Authorizer>,
 }
 
 impl AgentApi {
-    pub fn new(actors: agent::Actors, work_dir: PathBuf, instruments: Instruments) -> Self {
-        Self { actors, instruments, work_dir, authorizer: Arc::new(PermitAll) }
+    pub fn new(
+        actors: agent::Actors,
+        work_dir: PathBuf,
+        instruments: Instruments,
+        fetches: Arc<fetcher::Statistics>,
+    ) -> Self {
+        Self { actors, instruments, work_dir, fetches, authorizer: Arc::new(PermitAll) }
     }
 
     fn authorize(&self, caller: &Caller, action: Action<'_>) -> Result<(), ApiError> {
@@ -37,7 +43,9 @@ impl AgentApi {
 
     pub async fn metrics(&self, caller: &Caller) -> Result<Metrics, ApiError> {
         self.authorize(caller, Action::ViewCluster)?;
-        Ok(with_counters(self.actors.agent.ask(GetMetrics).await?, Some(&self.instruments)))
+        let mut metrics = self.actors.agent.ask(GetMetrics).await?;
+        self.fetches.add_to(&mut metrics);
+        Ok(with_counters(metrics, Some(&self.instruments)))
     }
 
     /// The file at a path in a sandbox, given either in full or from `/frameworks` on.

@@ -16,7 +16,7 @@ use protocol::{Role, attributes, duration, v1};
 use super::Failure;
 use super::flags::{LogFlags, NetworkFlags};
 use crate::client::{http_client, parse_address};
-use crate::daemon::{self, AgentSite, Instrumented, Listening, TraceFlags};
+use crate::daemon::{self, AgentSite, FetcherFlags, Instrumented, Listening, TraceFlags};
 use crate::http::{self, link::MasterDialer};
 
 /// Run an agent, which runs tasks on this host
@@ -88,6 +88,8 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 150)]
     max_completed_executors_per_framework: usize,
     #[command(flatten)]
+    fetcher: FetcherFlags,
+    #[command(flatten)]
     network: NetworkFlags,
     #[command(flatten)]
     log: LogFlags,
@@ -121,6 +123,7 @@ pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
         let site = AgentSite {
             runtime_dir,
             isolation,
+            fetcher: args.fetcher,
             provider_config_dir: args.resource_provider_config_dir,
             is_durable: true,
             master: Rc::new(MasterDialer { http: http_client(), master }),

@@ -23,8 +23,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Daemons are inside the cluster, so no proxy stands before them.
 pub fn http_client() -> reqwest::Client {
-    let builder = reqwest::Client::builder().no_proxy().connect_timeout(CONNECT_TIMEOUT);
-    builder.build().expect("a client with no TLS and no proxy has nothing that can fail")
+    let builder = transfer::web::direct_client().connect_timeout(CONNECT_TIMEOUT);
+    builder.build().expect("a client with no certificates and no proxy has nothing that can fail")
 }
 
 /// Reads `HOST:PORT`, also as Mesos's `master@HOST:PORT` and as a URL.

@@ -19,8 +19,8 @@ use protocol::resources::Resource;
 use tempfile::TempDir;
 
 use super::{
-    AgentSite, DaemonError, Instrumented, TraceFlags, cannot, detect_resources, flush_spans, prepare_work_dir,
-    start_agent, start_master,
+    AgentSite, DaemonError, FetcherFlags, Instrumented, TraceFlags, cannot, detect_resources, flush_spans,
+    prepare_work_dir, start_agent, start_master,
 };
 use crate::api::{AgentApi, MasterApi};
 
@@ -54,6 +54,7 @@ impl Guest {
         let site = AgentSite {
             runtime_dir: work_dir.join("run"),
             isolation: ["posix/cpu", "posix/mem"].map(str::to_owned).into(),
+            fetcher: FetcherFlags::default(),
             provider_config_dir: None,
             is_durable: false,
             master: Rc::new(InProcess(self.master.clone())),
@@ -65,6 +66,8 @@ impl Guest {
             switch_user: false,
             environment: std::env::var("PATH").into_iter().map(|path| ("PATH".to_owned(), path)).collect(),
             recovery_timeout: Duration::ZERO,
+            // Downloads may be large, a stall fails them anyway, and whoever waits can press Ctrl-C.
+            launch_timeout: time::FOREVER,
             ..agent::Config::default()
         };
         let (api, _) = start_agent(&Instrumented::new(&name, self.flags)?, config, site)?;

@@ -2,6 +2,7 @@
 
 mod disks;
 mod endpoint;
+mod fetching;
 pub mod guest;
 mod host;
 mod instrumented;
@@ -16,7 +17,6 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use agent::{Agent, AgentError, Halted};
-use containerizer::host::NoFetcher;
 use containerizer::supervisor::{Folders, PosixLauncher};
 use master::Master;
 use process::link::Dialer;
@@ -26,6 +26,7 @@ use registrar::{Registry, RegistryError};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::endpoint::{Endpoint, Listening};
+pub use self::fetching::FetcherFlags;
 pub use self::host::detect_resources;
 pub use self::instrumented::{Instrumented, TraceFlags, flush_spans};
 pub use self::master_flags::MasterFlags;
@@ -129,6 +130,7 @@ pub fn start_master(
 pub struct AgentSite {
     pub runtime_dir: PathBuf,
     pub isolation: Vec<String>,
+    pub fetcher: FetcherFlags,
     pub provider_config_dir: Option<PathBuf>,
     /// Whether checkpoints are kept. They are of no use to an agent that will never be restarted.
     pub is_durable: bool,
@@ -159,9 +161,11 @@ pub fn start_agent(
     };
     // This path still works after an upgrade has replaced the file.
     let launcher = PosixLauncher::new("/proc/self/exe".into(), Folders { runtime, exits: work_dir.join("meta/exits") });
+    let fetcher = site.fetcher.start(&work_dir)?;
+    let fetches = fetcher.statistics();
     let containerizer = containerizer::Parts {
         launcher: Rc::new(launcher.map_err(cannot("make the folders for containers"))?),
-        fetcher: Rc::new(NoFetcher),
+        fetcher: Rc::new(fetcher),
         isolators,
         root_filesystems: Box::new(provisioner::HostRoot),
     };
@@ -175,5 +179,5 @@ pub fn start_agent(
     };
     let (actors, halted) = Agent::spawn(&daemon.node, config, parts)?;
     daemon.record_a_panic_in(&work_dir);
-    Ok((AgentApi::new(actors, work_dir, daemon.instruments.clone()), halted))
+    Ok((AgentApi::new(actors, work_dir, daemon.instruments.clone(), fetches), halted))
 }

@@ -5,6 +5,7 @@
 mod daemons;
 #[path = "../../docs/examples/batch/framework.rs"]
 mod example;
+mod fetcher;
 mod rig;
 mod run;
 mod sim;

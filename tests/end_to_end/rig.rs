@@ -75,7 +75,7 @@ impl Daemon {
 }
 
 pub fn http() -> reqwest::Client {
-    reqwest::Client::builder().no_proxy().timeout(PATIENCE).build().unwrap()
+    transfer::web::direct_client().timeout(PATIENCE).build().unwrap()
 }
 
 /// A master and one agent.

@@ -92,7 +92,7 @@ const AGENT: &[Group] = &[
          executor_reregistration_retry_interval http_executor_domain_sockets domain_socket_location",
     ),
     ignored("sandboxes are never removed", "gc_delay gc_disk_headroom gc_non_executor_container_sandboxes disk_watch_interval"),
-    ignored("URIs are not fetched", "fetcher_cache_dir fetcher_cache_size fetcher_stall_timeout frameworks_home hadoop_home"),
+    ignored("URIs are not fetched through Hadoop", "hadoop_home"),
     ignored(
         "container images and Docker are not supported",
         "image_providers image_provisioner_backend image_gc_config appc_simple_discovery_uri_prefix appc_store_dir

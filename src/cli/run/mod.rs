@@ -6,7 +6,9 @@ mod job;
 mod signals;
 mod tail;
 
+use std::io;
 use std::net::Ipv4Addr;
+use std::path::Path;
 use std::process::ExitCode;
 
 use protocol::{Quantities, Role, Scalar, v1};
@@ -22,12 +24,13 @@ use crate::daemon::logging::Logging;
 /// Run a command on a cluster, show its output, and exit with its code
 ///
 /// Without --master it starts a cluster of its own, which needs no root, opens no port and leaves nothing behind. The
-/// command's words are passed as they are, with no shell, and it runs in an empty sandbox with no input. Its output
+/// command's words are passed as they are, with no shell, and it runs in a sandbox with no input. Its output
 /// passes through files there. Ctrl-C kills it.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   mesolith run -- echo hello
   mesolith run --instances 4 -- sh -c 'echo I am number $MESOLITH_INSTANCE'
+  mesolith run --uri https://example.com/app.tar.gz --uri data.csv -- app/analyse data.csv
   mesolith run --master 10.0.0.1:5050 --cpus 2 --mem 4096 --env MODE=fast -- /opt/jobs/train --epochs 3")]
 pub struct Args {
     /// The master of the cluster to run on
@@ -45,6 +48,10 @@ pub struct Args {
     /// Set a variable for the command; may be given more than once
     #[arg(long, value_name = "NAME=VALUE", value_parser = parse_variable)]
     env: Vec<(String, String)>,
+    /// Put a file in the sandbox first, from a path or an http, https or file URI, and extract it if it is an archive;
+    /// may be given more than once. With --master, a path is the agent's
+    #[arg(long, value_name = "URI")]
+    uri: Vec<String>,
     /// The role whose share and reservations to use
     #[arg(long, default_value = "*")]
     role: Role,
@@ -66,10 +73,7 @@ pub fn main(mut args: Args) -> Result<ExitCode, Failure> {
         if let Some(master) = &args.master {
             return Job::run(Client::new(master)?, &args, signals).await;
         }
-        // The command starts in its sandbox, where a relative path would mean nothing.
-        if args.command[0].contains('/') {
-            args.command[0] = std::path::absolute(&args.command[0])?.to_string_lossy().into_owned();
-        }
+        args.make_paths_absolute()?;
         let nowhere = (Ipv4Addr::LOCALHOST, 0).into();
         let mut cluster = Guest::start(nowhere, daemon::TraceFlags::default())?;
         let agent = Some(cluster.add_agent(nowhere, Vec::new())?);
@@ -80,6 +84,28 @@ pub fn main(mut args: Args) -> Result<ExitCode, Failure> {
 }
 
 impl Args {
+    /// The command starts in its sandbox, where a path that is relative to this folder would mean nothing.
+    fn make_paths_absolute(&mut self) -> io::Result<()> {
+        let may_be_fetched = !self.uri.is_empty();
+        let program = self.command.first_mut().filter(|program| program.contains('/'));
+        let program = program.filter(|program| !may_be_fetched || Path::new(program).exists());
+        for path in self.uri.iter_mut().filter(|uri| !uri.contains("://")).chain(program) {
+            *path = std::path::absolute(&path)?.to_string_lossy().into_owned();
+        }
+        Ok(())
+    }
+
+    /// A file that is itself the program is made executable. The cache would hide a change from the next run.
+    fn uris(&self) -> Vec<v1::command_info::Uri> {
+        let program = self.command.first().and_then(|program| program.strip_prefix("./"));
+        let uri = |value: &String| v1::command_info::Uri {
+            value: value.clone(),
+            executable: Some(value.rsplit('/').next() == program),
+            ..Default::default()
+        };
+        self.uri.iter().map(uri).collect()
+    }
+
     fn needs(&self) -> Quantities {
         [("cpus", self.cpus), ("mem", self.mem)].into_iter().collect()
     }
@@ -88,6 +114,7 @@ impl Args {
         let own = [("MESOLITH_INSTANCE".to_owned(), instance.to_string())];
         let variable = |(name, value)| v1::environment::Variable { name, value: Some(value), ..Default::default() };
         v1::CommandInfo {
+            uris: self.uris(),
             shell: Some(false),
             value: self.command.first().cloned(),
             arguments: self.command.clone(),
