@@ -92,6 +92,7 @@ impl Agent {
             resources: executor_allowance() + &task.resources,
             sandbox: sandbox_path(&self.config.work_dir, task, container),
             info: task.details.as_ref().and_then(|details| details.container.clone()),
+            ..Subject::default()
         }
     }
 

@@ -73,11 +73,12 @@ impl Launching<'_> {
 
     /// One at a time and in order, because an isolator may build on an earlier one.
     async fn prepare(&self) -> Result<(), LaunchError> {
+        let mut setup = isolator::Setup::default();
         for (name, isolator) in &self.crew.isolators {
             if self.container.doomed.is_cancelled() {
                 return Err(LaunchError::Destroyed);
             }
-            from_actor(name, isolator.ask(isolator::Prepare(self.container.subject.clone())).await)?;
+            setup = from_actor(name, isolator.ask(isolator::Prepare(self.container.subject.clone(), setup)).await)?;
         }
         Ok(())
     }

@@ -110,8 +110,8 @@ impl Isolation for Host {
     fn recover(&mut self, _: &[(Subject, u32)], _: Recipient<Limitation>) -> isolator::Step<Vec<ContainerId>> {
         isolator::done(Vec::new())
     }
-    fn prepare(&mut self, _: &Subject) -> isolator::Step<()> {
-        self.isolator_step("prepare", ())
+    fn prepare(&mut self, _: &Subject, setup: isolator::Setup) -> isolator::Step<isolator::Setup> {
+        self.isolator_step("prepare", setup)
     }
     fn isolate(&mut self, _: &ContainerId, _: u32) -> isolator::Step<()> {
         self.isolator_step("isolate", ())

@@ -6,7 +6,7 @@ use process::{Handle, Later, Node, Pid, Recipient, message};
 use protocol::v1::ResourceStatistics;
 use protocol::{ContainerId, tags};
 
-use crate::{Isolation, IsolatorError, Limitation, Subject};
+use crate::{Isolation, IsolatorError, Limitation, Setup, Subject};
 
 pub struct Isolator(Box<dyn Isolation>);
 
@@ -22,14 +22,16 @@ pub struct Recover {
     pub running: Arc<[(Subject, u32)]>,
     pub alarm: Recipient<Limitation>,
 }
-pub struct Prepare(pub Arc<Subject>);
+pub struct Prepare(pub Arc<Subject>, pub Setup);
 pub struct Isolate(pub ContainerId, pub u32);
+pub struct Update(pub Arc<Subject>);
 pub struct Usage(pub ContainerId);
 pub struct Cleanup(pub ContainerId);
 
 message!(Recover => Result<Vec<ContainerId>, IsolatorError>);
-message!(Prepare => Result<(), IsolatorError>, about |it| tags!(it.0.id));
+message!(Prepare => Result<Setup, IsolatorError>, about |it| tags!(it.0.id));
 message!(Isolate => Result<(), IsolatorError>, about |it| tags!(it.0));
+message!(Update => Result<(), IsolatorError>, about |it| tags!(it.0.id));
 message!(Usage => Result<ResourceStatistics, IsolatorError>, about |it| tags!(it.0));
 message!(Cleanup => Result<(), IsolatorError>, about |it| tags!(it.0));
 
@@ -40,14 +42,20 @@ impl Handle<Recover> for Isolator {
 }
 
 impl Handle<Prepare> for Isolator {
-    fn handle(&mut self, Prepare(container): Prepare) -> Later<Result<(), IsolatorError>> {
-        Later::new(self.0.prepare(&container))
+    fn handle(&mut self, Prepare(container, setup): Prepare) -> Later<Result<Setup, IsolatorError>> {
+        Later::new(self.0.prepare(&container, setup))
     }
 }
 
 impl Handle<Isolate> for Isolator {
     fn handle(&mut self, Isolate(container, pid): Isolate) -> Later<Result<(), IsolatorError>> {
         Later::new(self.0.isolate(&container, pid))
+    }
+}
+
+impl Handle<Update> for Isolator {
+    fn handle(&mut self, Update(container): Update) -> Later<Result<(), IsolatorError>> {
+        Later::new(self.0.update(&container))
     }
 }
 

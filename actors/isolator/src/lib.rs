@@ -5,18 +5,21 @@
 
 mod actor;
 mod posix;
+mod setup;
+mod subject;
 
 use std::io;
-use std::path::PathBuf;
 
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, ready};
 use process::{Recipient, message};
+use protocol::v1::ResourceStatistics;
 use protocol::v1::task_status::Reason;
-use protocol::v1::{self, ResourceStatistics};
 use protocol::{ContainerId, Resources, tags};
 
-pub use actor::{Cleanup, Isolate, Isolator, Prepare, Recover, Usage};
+pub use actor::{Cleanup, Isolate, Isolator, Prepare, Recover, Update, Usage};
+pub use setup::Setup;
+pub use subject::{Limits, PersistentVolume, Subject};
 
 /// The isolator that `--isolation` calls `name`.
 pub fn create(name: &str) -> Option<Box<dyn Isolation>> {
@@ -40,16 +43,6 @@ pub fn done<T: 'static>(value: T) -> Step<T> {
     ready(Ok(value)).boxed_local()
 }
 
-/// What isolators are told of a container.
-#[derive(Clone, Debug, Default)]
-pub struct Subject {
-    pub id: ContainerId,
-    /// Its limits, which include the allowance for an executor.
-    pub resources: Resources,
-    pub sandbox: PathBuf,
-    pub info: Option<Box<v1::ContainerInfo>>,
-}
-
 /// A container has broken a limit, and must be destroyed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limitation {
@@ -65,13 +58,18 @@ pub trait Isolation {
     /// Takes up the containers that outlived the agent, and returns every one for which it holds anything.
     fn recover(&mut self, running: &[(Subject, u32)], alarm: Recipient<Limitation>) -> Step<Vec<ContainerId>>;
 
-    /// Called before the container has a process.
-    fn prepare(&mut self, _container: &Subject) -> Step<()> {
-        done(())
+    /// Called before the container has a process. It adds to what the isolators before it want of the launch.
+    fn prepare(&mut self, _container: &Subject, setup: Setup) -> Step<Setup> {
+        done(setup)
     }
 
     /// Called while the container's first process is held, before it runs the command.
     fn isolate(&mut self, container: &ContainerId, pid: u32) -> Step<()>;
+
+    /// The resources, limits or volumes of a container that was prepared or recovered have changed.
+    fn update(&mut self, _container: &Subject) -> Step<()> {
+        done(())
+    }
 
     /// The figures that this isolator measures. The others are left unset.
     fn usage(&mut self, _container: &ContainerId) -> Step<ResourceStatistics> {

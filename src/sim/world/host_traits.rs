@@ -11,7 +11,7 @@ use agent::host::Sandboxes;
 use containerizer::host::{Fetcher, HostStep, Identity, Launcher, Program, Survivor};
 use futures::future::{LocalBoxFuture, ready};
 use futures::{FutureExt, TryFutureExt};
-use isolator::{Isolation, IsolatorError, Limitation, Subject};
+use isolator::{Isolation, IsolatorError, Limitation, Setup, Subject};
 use process::Recipient;
 use process::time::Instant;
 use protocol::{ContainerId, v1};
@@ -138,11 +138,11 @@ impl Isolation for FakeIsolator {
         isolator::done(self.host.containers_where(|remains| remains.parts.contains(self.name)))
     }
 
-    fn prepare(&mut self, container: &Subject) -> isolator::Step<()> {
+    fn prepare(&mut self, container: &Subject, setup: Setup) -> isolator::Step<Setup> {
         self.host.change(&container.id, |remains| {
             remains.resources = container.resources.clone() - &agent::executor_allowance()
         });
-        self.hold(Step::Prepare, &container.id)
+        self.hold(Step::Prepare, &container.id).map_ok(|()| setup).boxed_local()
     }
 
     fn isolate(&mut self, id: &ContainerId, _: u32) -> isolator::Step<()> {
