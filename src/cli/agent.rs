@@ -177,7 +177,11 @@ impl Args {
             executor_shutdown_grace_period: self.executor_shutdown_grace_period,
             recovery_timeout: self.recovery_timeout,
             max_completed_executors_per_framework: self.max_completed_executors_per_framework,
-            containerizer: containerizer::Config { step_timeout: self.cgroups_destroy_timeout },
+            containerizer: containerizer::Config {
+                step_timeout: self.cgroups_destroy_timeout,
+                switch_user: self.switch_user,
+                rotation: None,
+            },
             ..agent::Config::default()
         })
     }

@@ -166,6 +166,7 @@ pub fn start_agent(
     let containerizer = containerizer::Parts {
         launcher: Rc::new(launcher.map_err(cannot("make the folders for containers"))?),
         fetcher: Rc::new(fetcher),
+        premises: Rc::new(containerizer::premises::LocalPremises),
         isolators,
         root_filesystems: Box::new(provisioner::HostRoot),
     };

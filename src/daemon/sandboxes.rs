@@ -1,6 +1,5 @@
 //! Sandboxes on the real disk, and the host's users.
 
-use std::ffi::CString;
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, chown, symlink};
@@ -9,7 +8,6 @@ use std::path::Path;
 use agent::host::Sandboxes;
 use containerizer::host::{HostStep, Identity};
 use futures::FutureExt;
-use nix::unistd::{Gid, Uid, User, getgrouplist};
 
 pub struct OnDisk;
 
@@ -17,29 +15,13 @@ impl Sandboxes for OnDisk {
     fn create(&self, sandbox: &Path, user: Option<&str>) -> HostStep<Option<Identity>> {
         let (sandbox, user) = (sandbox.to_owned(), user.map(str::to_owned));
         process::blocking(move || {
-            let identity = user.as_deref().map(identity_of).transpose()?.flatten();
+            let identity = user.as_deref().map(Identity::of).transpose()?.filter(|user| !user.is_ours());
             make(&sandbox, identity.as_ref())
                 .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", sandbox.display())))?;
             Ok(identity)
         })
         .boxed_local()
     }
-}
-
-/// `None` if the agent is that user already.
-fn identity_of(name: &str) -> io::Result<Option<Identity>> {
-    let user =
-        User::from_name(name)?.ok_or_else(|| io::Error::other(format!("the agent's host has no user {name:?}")))?;
-    if user.uid == Uid::effective() {
-        return Ok(None);
-    }
-    if !Uid::effective().is_root() {
-        return Err(io::Error::other(format!(
-            "only an agent that is root can run a task as user {name:?}; see --no-switch_user"
-        )));
-    }
-    let groups = getgrouplist(&CString::new(name)?, user.gid)?.into_iter().map(Gid::as_raw).collect();
-    Ok(Some(Identity { uid: user.uid.as_raw(), gid: user.gid.as_raw(), groups }))
 }
 
 fn make(sandbox: &Path, owner: Option<&Identity>) -> io::Result<()> {

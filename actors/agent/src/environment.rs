@@ -36,7 +36,7 @@ pub fn program(
         environment.insert(variable.name.clone(), value_of(variable)?);
     }
     let orphan_limit = if record.framework.checkpoints() { config.recovery_timeout } else { Duration::ZERO };
-    Ok(Program { path, arguments, environment, sandbox, user, orphan_limit })
+    Ok(Program { path, arguments, environment, sandbox, user, orphan_limit, ..Program::default() })
 }
 
 fn mesos_variables(

@@ -4,21 +4,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{LocalBoxFuture, join_all};
 use isolator::{Isolation, Isolator, Limitation, Subject};
 use process::{Context, Handle, Later, Map, Node, Pid, detach, message, time};
-use prost::Message as _;
-use protocol::v1::ResourceStatistics;
 use protocol::{ContainerId, tags};
 use provisioner::Provisioner;
 
 use crate::container::{Container, State};
 use crate::destroy::Destroying;
-use crate::host::{Fetcher, Launcher};
-use crate::launch::Launching;
-use crate::messages::{Destroy, Forget, Launch, Recover, RecoveryError, Terminate, Usage, Wait};
-use crate::recovery::{self, Recovered};
-use crate::{Config, LaunchError, Termination};
+use crate::host::{Fetcher, Launcher, Premises};
+use crate::launch::{Launching, Plan};
+use crate::messages::{Destroy, Forget, Launch, Recover, RecoveryError, Terminate, Wait};
+use crate::recovery::{self, Kept, Recovered};
+use crate::{Config, LaunchError, Termination, nesting};
 
 /// How long after its grace period a container may take to die of the launcher's own SIGKILL.
 const KILL_SLACK: Duration = Duration::from_secs(5);
@@ -27,6 +25,7 @@ const KILL_SLACK: Duration = Duration::from_secs(5);
 pub struct Parts {
     pub launcher: Rc<dyn Launcher>,
     pub fetcher: Rc<dyn Fetcher>,
+    pub premises: Rc<dyn Premises>,
     /// By name, in order of preparation.
     pub isolators: Vec<(String, Box<dyn Isolation>)>,
     pub root_filesystems: Box<dyn provisioner::Backend>,
@@ -38,13 +37,14 @@ pub(crate) struct Crew {
     pub config: Config,
     pub launcher: Rc<dyn Launcher>,
     pub fetcher: Rc<dyn Fetcher>,
+    pub premises: Rc<dyn Premises>,
     pub isolators: Vec<(String, Pid<Isolator>)>,
     pub provisioner: Pid<Provisioner>,
 }
 
 pub struct Containerizer {
-    crew: Rc<Crew>,
-    containers: Map<ContainerId, Rc<Container>>,
+    pub(crate) crew: Rc<Crew>,
+    pub(crate) containers: Map<ContainerId, Rc<Container>>,
 }
 
 struct Adopt(Recovered);
@@ -57,34 +57,82 @@ impl Containerizer {
     pub fn spawn(
         node: &Node,
         config: Config,
-        Parts { launcher, fetcher, isolators, root_filesystems }: Parts,
+        Parts { launcher, fetcher, premises, isolators, root_filesystems }: Parts,
     ) -> Pid<Self> {
         let isolators = isolators.into_iter().map(|(name, isolation)| (Isolator::spawn(node, &name, isolation), name));
         let isolators = isolators.map(|(pid, name)| (name, pid)).collect();
         let provisioner = Provisioner::spawn(node, root_filesystems);
         node.spawn("containerizer", |cx| Self {
-            crew: Rc::new(Crew { cx, config, launcher, fetcher, isolators, provisioner }),
+            crew: Rc::new(Crew { cx, config, launcher, fetcher, premises, isolators, provisioner }),
             containers: Map::default(),
         })
     }
 
-    fn add(&mut self, subject: Subject, state: State) -> Rc<Container> {
-        let container = Rc::new(Container::new(subject, state));
+    fn add(&mut self, subject: Subject, is_standalone: bool, state: State) -> Rc<Container> {
+        let container = Rc::new(Container::new(subject, is_standalone, state));
         self.containers.insert(container.id().clone(), container.clone());
+        if is_standalone {
+            detach(nesting::forget_in_time(self.crew.clone(), container.clone()));
+        }
         container
     }
 
-    fn destroy(&self, id: &ContainerId) {
+    /// The container is known from this call on, unless it is refused.
+    pub(crate) fn launch(
+        &mut self,
+        subject: Subject,
+        plan: Plan,
+    ) -> impl Future<Output = Result<u32, LaunchError>> + use<> {
+        let admitted =
+            self.place(subject, &plan).map(|subject| self.add(subject, plan.is_standalone, State::Provisioning));
+        let crew = self.crew.clone();
+        async move {
+            let container = admitted?;
+            let launched = Launching { crew: &crew, container: &container }.run(plan).await;
+            match &launched {
+                Ok(_) => destroy_on_exit(&crew, container),
+                Err(_) if container.doomed.is_cancelled() => return Err(LaunchError::Destroyed),
+                Err(error) => {
+                    container.launch_error.replace(Some(error.clone()));
+                    crew.cx.pid().tell(Destroy(container.id().clone()));
+                }
+            }
+            launched
+        }
+    }
+
+    fn children(&self, id: &ContainerId) -> Vec<Rc<Container>> {
+        self.containers.values().filter(|other| other.id().is_child_of(id)).cloned().collect()
+    }
+
+    pub(crate) fn destroy(&self, id: &ContainerId) {
         let Some(container) = self.containers.get(id).cloned() else { return };
         if container.transition(State::Destroying).is_err() {
             return;
         }
         container.backstop.take();
-        let is_child = |other: &&Rc<Container>| other.id().is_child_of(id);
-        let children: Vec<_> = self.containers.values().filter(is_child).cloned().collect();
+        let children = self.children(id);
         children.iter().for_each(|child| self.destroy(child.id()));
         let crew = self.crew.clone();
         detach(async move { Destroying { crew: &crew, container: &container, children }.run().await });
+    }
+
+    /// Children first. However often it is called, the launcher is told once: by the second time, the id could be
+    /// another container's.
+    pub(crate) fn forget(&self, id: &ContainerId) -> LocalBoxFuture<'static, ()> {
+        self.destroy(id);
+        let children = join_all(self.children(id).iter().map(|child| self.forget(child.id())));
+        let (crew, container) = (self.crew.clone(), self.containers.get(id).cloned());
+        Box::pin(async move {
+            let Some(container) = container else { return };
+            container.released.wait().await;
+            children.await;
+            let let_go = async || {
+                crew.launcher.forget(container.id()).await;
+                crew.cx.pid().tell(Forgotten(container.id().clone()));
+            };
+            container.forgotten.get_or_init(let_go).await;
+        })
     }
 }
 
@@ -104,7 +152,7 @@ impl Handle<Recover> for Containerizer {
         Later::new(async move {
             let recovered = recovery::recover(&crew, wanted).await?;
             let started =
-                recovered.wanted.iter().filter_map(|(subject, pid)| Some((subject.id.clone(), (*pid)?))).collect();
+                recovered.wanted.iter().filter_map(|kept| Some((kept.subject.id.clone(), kept.started?))).collect();
             // The agent is about to offer whatever orphans were using, so it waits for one try at destroying them.
             let orphans = recovered.orphans.clone();
             crew.cx.pid().tell(Adopt(recovered));
@@ -117,11 +165,11 @@ impl Handle<Recover> for Containerizer {
 
 impl Handle<Adopt> for Containerizer {
     fn handle(&mut self, Adopt(Recovered { wanted, orphans }): Adopt) {
+        let orphans =
+            orphans.into_iter().map(|id| Kept { subject: Subject { id, ..Subject::default() }, ..Kept::default() });
         let mut dead = Vec::new();
-        for (subject, started) in
-            wanted.into_iter().chain(orphans.into_iter().map(|id| (Subject { id, ..Subject::default() }, None)))
-        {
-            let container = self.add(subject, State::Running);
+        for Kept { subject, is_standalone, started } in wanted.into_iter().chain(orphans) {
+            let container = self.add(subject, is_standalone, State::Running);
             container.started.set(started);
             match started {
                 Some(_) => destroy_on_exit(&self.crew, container),
@@ -134,28 +182,13 @@ impl Handle<Adopt> for Containerizer {
 
 impl Handle<Launch> for Containerizer {
     fn handle(&mut self, Launch { subject, program, uris }: Launch) -> Later<Result<u32, LaunchError>> {
-        if self.containers.contains_key(&subject.id) {
-            return Later::new(async { Err(LaunchError::Exists) });
-        }
-        let (crew, container) = (self.crew.clone(), self.add(subject, State::Provisioning));
-        Later::new(async move {
-            let launched = Launching { crew: &crew, container: &container }.run(program, uris).await;
-            match &launched {
-                Ok(_) => destroy_on_exit(&crew, container),
-                Err(_) if container.doomed.is_cancelled() => return Err(LaunchError::Destroyed),
-                Err(error) => {
-                    container.launch_error.replace(Some(error.clone()));
-                    crew.cx.pid().tell(Destroy(container.id().clone()));
-                }
-            }
-            launched
-        })
+        Later::new(self.launch(subject, Plan { program, uris, ..Plan::default() }))
     }
 }
 
 impl Handle<Wait> for Containerizer {
     fn handle(&mut self, Wait(id): Wait) -> Later<Option<Arc<Termination>>> {
-        let container = self.containers.get(&id).cloned();
+        let container = self.containers.get(&id).inspect(|container| _ = container.awaited.set(())).cloned();
         Later::new(async move { Some(container?.termination.wait().await.clone()) })
     }
 }
@@ -189,45 +222,12 @@ impl Handle<Limitation> for Containerizer {
 
 impl Handle<Forget> for Containerizer {
     fn handle(&mut self, Forget(id): Forget) -> Later<()> {
-        self.destroy(&id);
-        let (crew, container) = (self.crew.clone(), self.containers.get(&id).cloned());
-        Later::new(async move {
-            if let Some(container) = container {
-                container.released.wait().await;
-                crew.launcher.forget(&id).await;
-                crew.cx.pid().tell(Forgotten(id));
-            }
-        })
+        Later::new(self.forget(&id))
     }
 }
 
 impl Handle<Forgotten> for Containerizer {
     fn handle(&mut self, Forgotten(id): Forgotten) {
         self.containers.swap_remove(&id);
-    }
-}
-
-impl Handle<Usage> for Containerizer {
-    fn handle(&mut self, Usage(id): Usage) -> Later<Option<ResourceStatistics>> {
-        let container = self.containers.get(&id).filter(|container| container.state() == State::Running).cloned();
-        let crew = self.crew.clone();
-        Later::new(async move {
-            let resources = &container?.subject.resources.clone();
-            let asks = crew
-                .isolators
-                .iter()
-                .map(|(_, isolator)| time::within(crew.config.step_timeout, isolator.ask(isolator::Usage(id.clone()))));
-            let mut usage = ResourceStatistics::default();
-            for part in join_all(asks).await.into_iter().flatten().flatten().flatten() {
-                // Protobuf's merge sets the fields that the part has, and leaves the others.
-                usage.merge(part.encode_to_vec().as_slice()).ok()?;
-            }
-            Some(ResourceStatistics {
-                timestamp: crew.cx.node().now().seconds(),
-                cpus_limit: Some(resources.amount("cpus").to_f64()),
-                mem_limit_bytes: Some(resources.amount("mem").thousandths().saturating_mul(1 << 20) / 1000),
-                ..usage
-            })
-        })
     }
 }

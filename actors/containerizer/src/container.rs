@@ -10,7 +10,7 @@ use isolator::{Limitation, Subject};
 use process::Timer;
 use process::trace::Tags;
 use protocol::{ContainerId, tags};
-use tokio::sync::SetOnce;
+use tokio::sync::{OnceCell, SetOnce, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::{LaunchError, Termination};
@@ -39,8 +39,11 @@ impl State {
 }
 
 pub struct Container {
-    pub subject: Arc<Subject>,
-    state: Cell<State>,
+    id: ContainerId,
+    /// As of the last update.
+    pub subject: RefCell<Arc<Subject>>,
+    pub is_standalone: bool,
+    state: watch::Sender<State>,
     /// Resolves when the launch stage that was last begun is over.
     stage: RefCell<Shared<LocalBoxFuture<'static, ()>>>,
     /// Cancelled when the destroy begins.
@@ -53,13 +56,19 @@ pub struct Container {
     pub termination: SetOnce<Arc<Termination>>,
     /// Set when nothing is left, which a failed destroy puts off until a retry succeeds.
     pub released: SetOnce<()>,
+    /// Set once anybody has asked for the termination.
+    pub awaited: SetOnce<()>,
+    /// Filled when the launcher has let go of it.
+    pub forgotten: OnceCell<()>,
 }
 
 impl Container {
-    pub fn new(subject: Subject, state: State) -> Self {
+    pub fn new(subject: Subject, is_standalone: bool, state: State) -> Self {
         Self {
-            subject: Arc::new(subject),
-            state: Cell::new(state),
+            id: subject.id.clone(),
+            subject: RefCell::new(Arc::new(subject)),
+            is_standalone,
+            state: watch::Sender::new(state),
             stage: RefCell::new(ready(()).boxed_local().shared()),
             doomed: CancellationToken::new(),
             started: Cell::new(None),
@@ -68,11 +77,17 @@ impl Container {
             backstop: RefCell::default(),
             termination: SetOnce::new(),
             released: SetOnce::new(),
+            awaited: SetOnce::new(),
+            forgotten: OnceCell::new(),
         }
     }
 
     pub fn id(&self) -> &ContainerId {
-        &self.subject.id
+        &self.id
+    }
+
+    pub fn subject(&self) -> Arc<Subject> {
+        self.subject.borrow().clone()
     }
 
     pub fn tags(&self) -> Tags {
@@ -80,7 +95,12 @@ impl Container {
     }
 
     pub fn state(&self) -> State {
-        self.state.get()
+        *self.state.borrow()
+    }
+
+    /// Resolves once the container is in this state or a later one, as every container is in the end.
+    pub async fn reached(&self, state: State) {
+        let _ = self.state.subscribe().wait_for(|now| *now >= state).await;
     }
 
     /// The only way in which the state changes. It fails once the destroy has begun.
@@ -89,7 +109,7 @@ impl Container {
             return Err(LaunchError::Destroyed);
         }
         debug_assert!(self.state() <= next);
-        self.state.set(next);
+        self.state.send_replace(next);
         if next == State::Destroying {
             self.doomed.cancel();
         }

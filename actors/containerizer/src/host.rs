@@ -1,53 +1,57 @@
 //! What the containerizer needs of its host. A daemon plugs in the real things, a simulation fakes.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
-use std::{fmt, io};
 
 use futures::FutureExt;
-use futures::future::{LocalBoxFuture, ready};
+use futures::future::{BoxFuture, LocalBoxFuture, ready};
+use futures::stream::BoxStream;
 use protocol::ContainerId;
 use protocol::v1::command_info::Uri;
-use serde::{Deserialize, Serialize};
+
+pub use crate::program::{Heritage, Identity, Input, Output, Program, Rotation, Streams, WindowSize};
+pub use crate::recovery::Papers;
 
 pub type HostStep<T> = LocalBoxFuture<'static, io::Result<T>>;
 
-/// A container's first process.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Program {
-    /// Looked up in the `PATH` of `environment`, unless it has a slash.
-    pub path: String,
-    /// The whole of `argv`.
-    pub arguments: Vec<String>,
-    pub environment: BTreeMap<String, String>,
-    /// The working directory, which also gets the files `stdout` and `stderr`.
-    pub sandbox: PathBuf,
-    /// `None` keeps the agent's user.
-    pub user: Option<Identity>,
-    /// How long the container may outlive the agent.
-    pub orphan_limit: Duration,
+/// A container's output from now on. It ends with an error if some was missed.
+pub type OutputStream = BoxStream<'static, io::Result<Output>>;
+
+/// The way to a container's input, which one client has at a time.
+pub trait InputSink: Send {
+    /// Resolves when there is room for more.
+    fn send(&mut self, input: Input) -> BoxFuture<'_, io::Result<()>>;
+
+    /// Resolves once the container takes no more input.
+    fn closed(&mut self) -> BoxFuture<'_, ()>;
+
+    /// Resolves when all that was sent is delivered, and another client may attach.
+    fn finish(self: Box<Self>) -> BoxFuture<'static, ()>;
 }
 
-impl fmt::Debug for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Program").field("path", &self.path).finish_non_exhaustive()
-    }
+#[derive(Debug, thiserror::Error)]
+pub enum AttachError {
+    #[error("the container is not running")]
+    NotRunning,
+    #[error("only a session or a container with a terminal can be attached to")]
+    NotAttachable,
+    #[error("the container has as many clients attached as it takes")]
+    Busy,
+    #[error("cannot reach the container's supervisor: {0}")]
+    Io(#[from] io::Error),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
-    pub uid: u32,
-    pub gid: u32,
-    pub groups: Vec<u32>,
-}
+pub type Attaching<T> = LocalBoxFuture<'static, Result<T, AttachError>>;
 
 /// A container that a launcher still knows after a restart of the agent.
 pub struct Survivor {
     pub id: ContainerId,
     /// Its first process, if that had begun to run the command. It may have ended since.
     pub started: Option<u32>,
+    /// Those of its program.
+    pub papers: Option<Box<Papers>>,
 }
 
 /// Starts and ends the processes of containers. For a container that it does not know, there is nothing to do.
@@ -66,6 +70,20 @@ pub trait Launcher {
     /// Sends SIGTERM, and SIGKILL after `grace`, even if the agent dies in between.
     fn terminate(&self, id: &ContainerId, grace: Duration);
 
+    /// Sends a signal to the first process, unless that has ended.
+    fn signal(&self, id: &ContainerId, signal: i32);
+
+    /// What the container was started with, even if by an earlier agent.
+    fn heritage(&self, id: &ContainerId) -> HostStep<Heritage>;
+
+    fn attach_output(&self, _: &ContainerId) -> Attaching<OutputStream> {
+        ready(Err(AttachError::NotAttachable)).boxed_local()
+    }
+
+    fn attach_input(&self, _: &ContainerId) -> Attaching<Box<dyn InputSink>> {
+        ready(Err(AttachError::NotAttachable)).boxed_local()
+    }
+
     /// Resolves once no process of the container is left.
     fn kill(&self, id: &ContainerId) -> HostStep<()>;
 
@@ -73,18 +91,19 @@ pub trait Launcher {
     fn forget(&self, id: &ContainerId) -> LocalBoxFuture<'static, ()>;
 }
 
+/// The users and sandboxes of nested and standalone containers. Those of executors are the agent's concern.
+pub trait Premises {
+    fn identify(&self, user: &str) -> HostStep<Identity>;
+
+    /// The sandbox may be there already.
+    fn make_sandbox(&self, sandbox: &Path, owner: Option<&Identity>) -> HostStep<()>;
+
+    /// The sandbox may be gone already.
+    fn remove_sandbox(&self, sandbox: &Path) -> HostStep<()>;
+}
+
 /// Puts a task's files in its sandbox.
 pub trait Fetcher {
     /// Dropping the future cancels the work.
     fn fetch(&self, uris: &[Uri], sandbox: &Path, user: Option<&Identity>) -> HostStep<()>;
-}
-
-/// Fails any task that has something to fetch.
-pub struct NoFetcher;
-
-impl Fetcher for NoFetcher {
-    fn fetch(&self, uris: &[Uri], _: &Path, _: Option<&Identity>) -> HostStep<()> {
-        let unsupported = || io::Error::new(io::ErrorKind::Unsupported, "'command.uris' is not supported");
-        ready(if uris.is_empty() { Ok(()) } else { Err(unsupported()) }).boxed_local()
-    }
 }

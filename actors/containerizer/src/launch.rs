@@ -2,15 +2,18 @@
 
 use std::fmt::Display;
 
+use futures::TryFutureExt;
 use futures::future::join_all;
 use process::Discarded;
+use protocol::ContainerId;
 use protocol::v1::command_info::Uri;
 use protocol::v1::{self, container_info};
 use provisioner::Provision;
 
 use crate::actor::Crew;
 use crate::container::{Container, State};
-use crate::host::Program;
+use crate::host::{Program, WindowSize};
+use crate::nesting;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LaunchError {
@@ -18,6 +21,10 @@ pub enum LaunchError {
     Destroyed,
     #[error("a container with this id exists already")]
     Exists,
+    #[error("the parent container {0} is not running")]
+    NoParent(ContainerId),
+    #[error("{0}")]
+    Command(String),
     #[error("{0} is not supported")]
     Unsupported(&'static str),
     #[error("{part}: {cause}")]
@@ -35,17 +42,28 @@ fn from_actor<T, E: Display>(part: &str, reply: Result<Result<T, E>, Discarded>)
     reply.map_err(|error| LaunchError::in_part(part, error))?.map_err(|error| LaunchError::in_part(part, error))
 }
 
+/// What a launch is to run.
+#[derive(Default)]
+pub struct Plan {
+    pub program: Program,
+    pub uris: Vec<Uri>,
+    /// A name that is still to be looked up.
+    pub user: Option<String>,
+    pub is_standalone: bool,
+}
+
 pub struct Launching<'a> {
     pub crew: &'a Crew,
     pub container: &'a Container,
 }
 
 impl Launching<'_> {
-    /// Returns the command's pid. `program` is dropped on the way, so its secrets do not outlast the launch.
-    pub async fn run(&self, program: Program, uris: Vec<Uri>) -> Result<u32, LaunchError> {
-        self.container.subject.info.as_deref().map_or(Ok(()), check_supported)?;
+    /// Returns the command's pid. The plan is dropped on the way, so its secrets do not outlast the launch.
+    pub async fn run(&self, mut plan: Plan) -> Result<u32, LaunchError> {
+        self.container.subject().info.as_deref().map_or(Ok(()), check_supported)?;
+        self.stage(State::Provisioning, self.complete(&mut plan).and_then(|()| self.provision())).await?;
+        let Plan { program, uris, .. } = plan;
         let (sandbox, user) = (program.sandbox.clone(), program.user.clone());
-        self.stage(State::Provisioning, self.provision()).await?;
         self.stage(State::Preparing, self.prepare()).await?;
         let pid = self.stage(State::Isolating, self.isolate(program)).await?;
         let fetch = async { self.crew.fetcher.fetch(&uris, &sandbox, user.as_ref()).await };
@@ -64,8 +82,27 @@ impl Launching<'_> {
         self.crew.cx.step(stage.name(), self.container.tags(), work).await
     }
 
+    /// Adds to the program what follows from the agent's flags, the container's info and its parent.
+    async fn complete(&self, Plan { program, user, is_standalone, .. }: &mut Plan) -> Result<(), LaunchError> {
+        let subject = self.container.subject();
+        program.rotation = self.crew.config.rotation;
+        if *is_standalone || subject.id.parent().is_some() {
+            let moved_in = nesting::move_in(self.crew, &subject, user.as_deref(), program).await;
+            moved_in.map_err(|error| LaunchError::in_part("sandbox", error))?;
+        }
+        program.terminal = subject.info.as_ref().and_then(|info| info.tty_info.as_ref()).map(WindowSize::from);
+        if program.terminal.is_some() {
+            program.environment.entry("TERM".to_owned()).or_insert_with(|| "xterm".to_owned());
+        }
+        Ok(())
+    }
+
     async fn provision(&self) -> Result<(), LaunchError> {
-        let image = self.container.subject.info.as_ref().and_then(|info| info.mesos.as_ref()?.image.clone());
+        // A destroy that began while the sandbox was made had nothing to cancel yet.
+        if self.container.doomed.is_cancelled() {
+            return Err(LaunchError::Destroyed);
+        }
+        let image = self.container.subject().info.as_ref().and_then(|info| info.mesos.as_ref()?.image.clone());
         let rootfs =
             from_actor("provisioner", self.crew.provisioner.ask(Provision(self.container.id().clone(), image)).await)?;
         rootfs.map_or(Ok(()), |_| Err(LaunchError::Unsupported("A root filesystem of its own")))
@@ -78,7 +115,7 @@ impl Launching<'_> {
             if self.container.doomed.is_cancelled() {
                 return Err(LaunchError::Destroyed);
             }
-            setup = from_actor(name, isolator.ask(isolator::Prepare(self.container.subject.clone(), setup)).await)?;
+            setup = from_actor(name, isolator.ask(isolator::Prepare(self.container.subject(), setup)).await)?;
         }
         Ok(())
     }
@@ -111,9 +148,10 @@ impl Launching<'_> {
 
 /// A task must not run with less isolation than it asked for.
 fn check_supported(info: &v1::ContainerInfo) -> Result<(), LaunchError> {
+    let is_in_a_sandbox = |volume: &v1::Volume| volume.source.as_ref().is_some_and(|from| from.sandbox_path.is_some());
     let asked = [
         ("A container of type DOCKER", info.r#type() == container_info::Type::Docker),
-        ("'container.volumes'", !info.volumes.is_empty()),
+        ("'container.volumes'", !info.volumes.iter().all(is_in_a_sandbox)),
         ("'container.hostname'", info.hostname.is_some()),
         (
             "A named network in 'container.network_infos'",
@@ -121,7 +159,6 @@ fn check_supported(info: &v1::ContainerInfo) -> Result<(), LaunchError> {
         ),
         ("'container.linux_info'", info.linux_info.is_some()),
         ("'container.rlimit_info'", info.rlimit_info.is_some()),
-        ("'container.tty_info'", info.tty_info.is_some()),
     ];
     asked.into_iter().find(|(_, is_asked)| *is_asked).map_or(Ok(()), |(what, _)| Err(LaunchError::Unsupported(what)))
 }

@@ -4,10 +4,14 @@
 
 mod actor;
 mod container;
+mod control;
 mod destroy;
 pub mod host;
 mod launch;
 pub mod messages;
+mod nesting;
+pub mod premises;
+mod program;
 mod recovery;
 mod report;
 pub mod supervisor;
@@ -16,16 +20,20 @@ use std::time::Duration;
 
 pub use actor::{Containerizer, Parts};
 pub use launch::LaunchError;
+pub use premises::nested_sandbox;
 pub use report::{Outcome, Report, Stage, Step, Termination};
 
 #[derive(Clone, Debug)]
 pub struct Config {
     /// How long any one step of a destroy or a recovery may take.
     pub step_timeout: Duration,
+    /// Whether the user that a command names counts.
+    pub switch_user: bool,
+    pub rotation: Option<host::Rotation>,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { step_timeout: Duration::from_secs(60) }
+        Self { step_timeout: Duration::from_secs(60), switch_user: true, rotation: None }
     }
 }

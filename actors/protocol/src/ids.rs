@@ -162,13 +162,29 @@ impl ContainerId {
         self.0.rsplit_once('.').map(|(parent, _)| parent.into())
     }
 
+    /// The outermost container that this one is nested in, or itself.
+    pub fn top(&self) -> Self {
+        self.0.split_once('.').map_or_else(|| self.clone(), |(top, _)| top.into())
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        format!("{self}.{name}").into()
+    }
+
+    /// Its own part of the id, without its parent's.
+    pub fn name(&self) -> &str {
+        self.0.rsplit('.').next().unwrap_or_default()
+    }
+
     pub fn is_child_of(&self, parent: &Self) -> bool {
         self.0.len() > parent.0.len() && self.0.rsplit_once('.').is_some_and(|(own, _)| own == parent.as_str())
     }
 
     pub fn to_wire(&self) -> v1::ContainerId {
-        let own = self.0.rsplit('.').next().unwrap_or_default();
-        v1::ContainerId { value: own.to_owned(), parent: self.parent().map(|parent| Box::new(parent.to_wire())) }
+        v1::ContainerId {
+            value: self.name().to_owned(),
+            parent: self.parent().map(|parent| Box::new(parent.to_wire())),
+        }
     }
 }
 

@@ -82,7 +82,7 @@ pub struct Process {
     pub pid: u32,
     pub has_started: Cell<bool>,
     behaviour: Behaviour,
-    orphan_limit: Duration,
+    pub orphan_limit: Duration,
     /// When it ends, and with what wait status.
     end: Cell<Option<(Instant, i32)>>,
     changed: Notify,

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use agent::host::Sandboxes;
-use containerizer::host::{Fetcher, HostStep, Identity, Launcher, Program, Survivor};
+use containerizer::host::{Fetcher, Heritage, HostStep, Identity, Launcher, Premises, Program, Survivor};
 use futures::future::{LocalBoxFuture, ready};
 use futures::{FutureExt, TryFutureExt};
 use isolator::{Isolation, IsolatorError, Limitation, Setup, Subject};
@@ -29,6 +29,7 @@ pub fn containerizer_parts(host: &Host) -> containerizer::Parts {
     containerizer::Parts {
         launcher: Rc::new(host.clone()),
         fetcher: Rc::new(host.clone()),
+        premises: Rc::new(host.clone()),
         isolators: vec![isolator("sim/cpu"), isolator("sim/mem")],
         root_filesystems: Box::new(host.clone()),
     }
@@ -47,6 +48,20 @@ impl Sandboxes for Host {
     }
 }
 
+impl Premises for Host {
+    fn identify(&self, _: &str) -> HostStep<Identity> {
+        ready(Ok(Identity { uid: 1000, gid: 1000, groups: Vec::new() })).boxed_local()
+    }
+
+    fn make_sandbox(&self, _: &Path, _: Option<&Identity>) -> HostStep<()> {
+        ready(Ok(())).boxed_local()
+    }
+
+    fn remove_sandbox(&self, _: &Path) -> HostStep<()> {
+        ready(Ok(())).boxed_local()
+    }
+}
+
 impl Fetcher for Host {
     fn fetch(&self, _: &[v1::command_info::Uri], sandbox: &Path, _: Option<&Identity>) -> HostStep<()> {
         self.step(Step::Fetch, &part_of(sandbox, 0).into(), |_, _| ())
@@ -56,7 +71,8 @@ impl Fetcher for Host {
 impl Launcher for Host {
     fn recover(&self) -> HostStep<Vec<Survivor>> {
         self.regain_agent();
-        let survivor = |id: ContainerId| Survivor { started: self.process(&id).map(|process| process.pid), id };
+        let survivor =
+            |id: ContainerId| Survivor { started: self.process(&id).map(|process| process.pid), id, papers: None };
         ready(Ok(self.containers_where(|remains| remains.process.is_some()).into_iter().map(survivor).collect()))
             .boxed_local()
     }
@@ -79,6 +95,15 @@ impl Launcher for Host {
 
     fn terminate(&self, id: &ContainerId, grace: Duration) {
         Self::terminate(self, id, grace);
+    }
+
+    fn signal(&self, id: &ContainerId, signal: i32) {
+        self.process(id).inspect(|process| process.end_at(Instant::now(), signal));
+    }
+
+    fn heritage(&self, id: &ContainerId) -> HostStep<Heritage> {
+        let heritage = self.process(id).map(|it| Heritage { orphan_limit: it.orphan_limit, ..Heritage::default() });
+        ready(heritage.ok_or_else(|| io::Error::other("the process is gone"))).boxed_local()
     }
 
     fn kill(&self, id: &ContainerId) -> HostStep<()> {

@@ -5,7 +5,6 @@
 use std::convert::Infallible;
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -14,8 +13,9 @@ use nix::sys::prctl;
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
 use nix::unistd::{self, ForkResult, Gid, Uid};
 
-use super::files::at_path;
+use super::stdio::Ends;
 use crate::host::{Identity, Program};
+use crate::premises::{at_path, open_sandbox};
 
 /// A process that runs its program when this is opened, and leaves if it is dropped.
 pub struct Gate(PipeWriter);
@@ -27,54 +27,51 @@ impl Gate {
 }
 
 /// Must be called while this process has one thread.
-pub fn fork(program: &Program) -> io::Result<(u32, Gate)> {
-    let sandbox = File::open(&program.sandbox).map_err(at_path(&program.sandbox))?;
-    let output = [log_file(program, "stdout")?, log_file(program, "stderr")?];
+pub fn fork(program: &Program, ends: Ends) -> io::Result<(u32, Gate)> {
+    let directory = open_sandbox(program.working_directory()).map_err(at_path(program.working_directory()))?;
     let (held, gate) = io::pipe()?;
     // SAFETY: the supervisor never starts a thread, so the child inherits no lock and may do anything.
     match unsafe { unistd::fork() }? {
         ForkResult::Parent { child } => Ok((child.as_raw().cast_unsigned(), Gate(gate))),
         ForkResult::Child => {
             drop(gate);
-            let Err(error) = become_program(program, &sandbox, &output, held);
-            let _ = writeln!(&output[1], "mesolith: could not run {:?}: {error}", program.path);
+            let Err(error) = become_program(program, &directory, &ends, held);
+            let _ = writeln!(ends.stderr(), "mesolith: could not run {:?}: {error}", program.path);
             // The codes that shells use.
             std::process::exit(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
         }
     }
 }
 
-fn log_file(program: &Program, name: &str) -> io::Result<File> {
-    let path = program.sandbox.join(name);
-    let file = File::options().append(true).create_new(true).open(&path).map_err(at_path(&path))?;
-    program.user.iter().try_for_each(|user| fchown(&file, Some(user.uid), Some(user.gid)))?;
-    Ok(file)
-}
-
-fn become_program(
-    program: &Program,
-    sandbox: &File,
-    [stdout, stderr]: &[File; 2],
-    mut held: PipeReader,
-) -> io::Result<Infallible> {
+fn become_program(program: &Program, directory: &File, ends: &Ends, mut held: PipeReader) -> io::Result<Infallible> {
     // Some executors kill their whole process group.
     unistd::setsid()?;
-    unistd::dup2_stdin(File::open("/dev/null")?)?;
-    unistd::dup2_stdout(stdout)?;
-    unistd::dup2_stderr(stderr)?;
-    unistd::fchdir(sandbox)?;
+    ends.adopt()?;
+    unistd::fchdir(directory)?;
     reset_signals()?;
-    close_others_on_exec();
-    program.user.iter().try_for_each(switch_user)?;
+    close_others(libc::CLOSE_RANGE_CLOEXEC);
+    program.user.iter().filter(|user| !user.is_ours()).try_for_each(switch_user)?;
     // After the switch, which clears it. Should the supervisor have died before, the gate is closed.
     prctl::set_pdeathsig(Signal::SIGKILL)?;
     held.read_exact(&mut [0]).map_err(|_| io::Error::other("the launch was cancelled"))?;
+    if program.is_idle {
+        idle();
+    }
 
     let mut command = Command::new(&program.path);
     if let Some((name, arguments)) = program.arguments.split_first() {
         command.arg0(name).args(arguments);
     }
     Err(command.env_clear().envs(&program.environment).exec())
+}
+
+/// It executes nothing, so nearly all of its pages remain the supervisor's.
+fn idle() -> ! {
+    let _ = prctl::set_name(c"mesolith-idle");
+    close_others(0);
+    loop {
+        unistd::pause();
+    }
 }
 
 fn switch_user(Identity { uid, gid, groups }: &Identity) -> io::Result<()> {
@@ -92,10 +89,17 @@ fn reset_signals() -> io::Result<()> {
     Ok(SigSet::empty().thread_set_mask()?)
 }
 
-/// Our own descriptors close on exec anyway, but those that the agent inherited may not. Kernels before 5.11 refuse.
-fn close_others_on_exec() {
-    // SAFETY: it takes three integers, and only sets a flag on descriptors.
-    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+/// Closes all but the standard streams, now or on exec. Our own descriptors close on exec anyway, but those that the
+/// agent inherited may not. Kernels before 5.11 refuse.
+fn close_others(flags: libc::c_uint) {
+    // SAFETY: it takes three integers. The one caller that has descriptors closed at once never uses one again.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, flags) };
+}
+
+/// nix's `kill` knows no real-time signals. The process may have ended.
+pub fn send_signal(pid: u32, signal: i32) {
+    // SAFETY: it takes two integers.
+    unsafe { libc::kill(pid.cast_signed(), signal) };
 }
 
 /// Reaps one child that has ended, and returns its pid and raw status. nix's `waitpid` would lose the status of a

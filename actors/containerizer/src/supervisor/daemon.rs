@@ -14,19 +14,20 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use process::time::FOREVER;
-use protocol::ContainerId;
 
 use super::child::{self, Gate};
 use super::family::{self, Birth};
-use super::files::{Folders, at_path};
-use super::wire::{self, Assignment, Order, Status, VERSION};
+use super::files::{Folders, Socket};
+use super::relay::Relay;
+use super::stdio;
+use super::wire::{self, AGENT_TIMEOUT, Assignment, Order, Status, VERSION};
+use crate::host::Heritage;
+use crate::premises::at_path;
 
 /// The `argv[0]` that makes the binary a supervisor.
 pub const NAME: &str = "mesolith-supervisor";
 /// A process can fork while we kill, so we look again this often until none is left.
 const KILL_AGAIN: Duration = Duration::from_millis(50);
-/// An agent that stops in the middle of a message must not stop us.
-const AGENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Supervises the container that the agent describes on standard input.
 pub fn main() -> ExitCode {
@@ -46,9 +47,9 @@ pub fn main() -> ExitCode {
 }
 
 struct Supervisor {
-    id: ContainerId,
     folders: Folders,
-    orphan_limit: Duration,
+    heritage: Heritage,
+    relay: Option<Relay>,
     listener: UnixListener,
     signals: SignalFd,
     agent: Option<UnixStream>,
@@ -72,18 +73,22 @@ impl Supervisor {
         heeded.thread_block()?;
         let signals = SignalFd::with_flags(&heeded, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         descriptor_limit.map_or(Ok(()), super::limits::restore)?;
-        let listener = folders.listen(&id)?;
-        let (pid, gate) = child::fork(&program)?;
-        folders.write_birth(&id, &Birth::of(pid).map_err(io::Error::other)?)?;
+        let listener = folders.listen(&id, Socket::Agent)?;
+        let (ends, mut relay) = stdio::open(&program).map_err(at_path(&program.sandbox))?;
+        let has_door =
+            relay.as_mut().map_or(Ok(false), |relay| relay.open_door(|| folders.listen(&id, Socket::Door)))?;
+        let (pid, gate) = child::fork(&program, ends)?;
+        folders.write_birth(&id, &Birth::of(&id, pid).map_err(io::Error::other)?)?;
+        let papers = program.papers.clone();
         let mut supervisor = Self {
-            id,
             folders,
-            orphan_limit: program.orphan_limit,
+            heritage: program.into_heritage(),
+            relay,
             listener,
             signals,
             agent: None,
             gate: Some(gate),
-            status: Status { version: VERSION, pid: Some(pid), ..Status::default() },
+            status: Status { version: VERSION, pid: Some(pid), id, papers, has_door, ..Status::default() },
             is_released: false,
             kill_at: None,
             orphaned_at: None,
@@ -93,29 +98,41 @@ impl Supervisor {
     }
 
     fn run(mut self) -> io::Result<()> {
-        while !(self.status.is_empty && (self.is_released || self.agent.is_none())) {
-            let before = self.status.clone();
+        let progress = |status: &Status| (status.has_started, status.exit, status.is_empty);
+        while !self.may_leave() {
+            let before = progress(&self.status);
             self.turn()?;
-            if self.status != before {
+            if progress(&self.status) != before {
                 self.report();
             }
         }
+        self.relay.iter_mut().for_each(Relay::abandon);
         // No agent has stored the status, and the next one will want it.
-        if !self.is_released && self.status.has_started && !self.orphan_limit.is_zero() {
-            self.folders.write_exit(&self.id, &self.status)?;
+        if !self.is_released && self.status.has_started && !self.heritage.orphan_limit.is_zero() {
+            self.status.papers.iter_mut().for_each(|papers| papers.drop_secrets());
+            self.folders.write_exit(&self.status.id, &self.status)?;
         }
-        self.folders.remove_runtime_files(&self.id);
+        self.folders.remove_runtime_files(&self.status.id);
         Ok(())
+    }
+
+    /// The status of a nested or standalone container may be wanted for long. A file costs less than we do.
+    fn may_leave(&self) -> bool {
+        let is_kept_long = self.status.papers.is_some() || self.status.id.parent().is_some();
+        let has_said_all = is_kept_long && self.relay.as_ref().is_none_or(Relay::is_done);
+        self.status.is_empty && (self.is_released || self.agent.is_none() || has_said_all)
     }
 
     /// Waits for something to happen, and deals with it.
     fn turn(&mut self) -> io::Result<()> {
         let due = [self.kill_at, self.orphaned_at].into_iter().flatten().min().filter(|_| !self.status.is_empty);
+        let due = due.into_iter().chain(self.relay.as_ref().and_then(Relay::due)).min();
         let wait = due.map(|due| due.saturating_duration_since(Instant::now()) + Duration::from_micros(999));
         let timeout = wait.map_or(PollTimeout::NONE, |wait| wait.try_into().unwrap_or(PollTimeout::MAX));
         let sources = [Some(self.signals.as_fd()), Some(self.listener.as_fd()), self.agent.as_ref().map(AsFd::as_fd)];
         let mut sources: Vec<_> =
             sources.into_iter().flatten().map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+        sources.extend(self.relay.iter().flat_map(Relay::interests));
         match poll(&mut sources, timeout) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(error) => return Err(error.into()),
@@ -124,11 +141,14 @@ impl Supervisor {
         if signalled {
             self.take_signals()?;
         }
-        if ordered {
+        if ordered && self.agent.is_some() {
             self.take_order();
         }
         if called && let Ok((agent, _)) = self.listener.accept() {
             self.welcome(agent);
+        }
+        if let Some(relay) = &mut self.relay {
+            relay.pump(self.status.is_empty);
         }
         let now = Instant::now();
         if !self.status.is_empty && [self.kill_at, self.orphaned_at].into_iter().flatten().any(|due| due <= now) {
@@ -166,7 +186,12 @@ impl Supervisor {
             Some(Order::Terminate { grace }) => self.terminate(grace),
             Some(Order::Kill) => self.kill_in(Duration::ZERO),
             Some(Order::Release) => self.is_released = true,
-            None => self.lose_agent(),
+            Some(Order::Signal(signal)) => {
+                let unreaped = self.status.pid.filter(|_| self.status.exit.is_none());
+                unreaped.into_iter().for_each(|pid| child::send_signal(pid, signal));
+            }
+            Some(Order::Describe) if self.agent.as_mut().is_some_and(|to| wire::write(to, &self.heritage).is_ok()) => {}
+            Some(Order::Describe) | None => self.lose_agent(),
         }
     }
 
@@ -197,7 +222,7 @@ impl Supervisor {
 
     /// A launch that has not finished is never taken up again.
     fn lose_agent(&mut self) {
-        let limit = if self.status.has_started { self.orphan_limit.min(FOREVER) } else { Duration::ZERO };
+        let limit = if self.status.has_started { self.heritage.orphan_limit.min(FOREVER) } else { Duration::ZERO };
         self.agent.take().inspect(|agent| _ = agent.shutdown(std::net::Shutdown::Both));
         self.orphaned_at = Some(Instant::now() + limit);
     }

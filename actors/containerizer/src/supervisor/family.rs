@@ -6,23 +6,33 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::ProcResult;
 use procfs::process::{Process, Stat, all_processes};
+use protocol::ContainerId;
 use serde::{Deserialize, Serialize};
 
 use super::wire::VERSION;
+use crate::host::{Heritage, Identity};
 
 /// Tells a process from any other that has had, or will have, its pid.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Birth {
     version: u32,
+    #[serde(default)]
+    id: ContainerId,
     pub pid: u32,
     boot_id: String,
     ticks_since_boot: u64,
 }
 
 impl Birth {
-    pub fn of(pid: u32) -> ProcResult<Self> {
+    pub fn of(id: &ContainerId, pid: u32) -> ProcResult<Self> {
         let ticks_since_boot = Process::new(pid.cast_signed())?.stat()?.starttime;
-        Ok(Self { version: VERSION, pid, boot_id: procfs::sys::kernel::random::boot_id()?, ticks_since_boot })
+        Ok(Self {
+            version: VERSION,
+            id: id.clone(),
+            pid,
+            boot_id: procfs::sys::kernel::random::boot_id()?,
+            ticks_since_boot,
+        })
     }
 
     /// Kills what is left of the session that this process led. Returns whether there was anything.
@@ -30,7 +40,8 @@ impl Birth {
     /// The kernel does not reuse a pid while a session bears it. So if another process has this pid, ours is all gone.
     pub fn kill_session(&self) -> bool {
         let is_same_boot = procfs::sys::kernel::random::boot_id().is_ok_and(|boot_id| boot_id == self.boot_id);
-        if !is_same_boot || Self::of(self.pid).is_ok_and(|now| now.ticks_since_boot != self.ticks_since_boot) {
+        if !is_same_boot || Self::of(&self.id, self.pid).is_ok_and(|now| now.ticks_since_boot != self.ticks_since_boot)
+        {
             return false;
         }
         let members = everyone().filter(|stat| stat.session == self.pid.cast_signed() && stat.state != 'Z');
@@ -50,6 +61,17 @@ pub fn signal_descendants(signal: Signal) {
             parents.push(child);
         }
     }
+}
+
+/// A supervisor of version 1 cannot say what it started a container with, but the first process shows most of it.
+pub fn heritage_of(pid: u32) -> ProcResult<Heritage> {
+    let first = Process::new(pid.cast_signed())?;
+    let variables = first.environ()?.into_iter();
+    let environment: BTreeMap<_, _> =
+        variables.filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok())).collect();
+    let status = first.status()?;
+    let user = Some(Identity { uid: status.ruid, gid: status.rgid, groups: status.groups });
+    Ok(Heritage { environment, directory: first.cwd()?, user, ..Heritage::default() })
 }
 
 fn everyone() -> impl Iterator<Item = Stat> {

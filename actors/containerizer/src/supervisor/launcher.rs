@@ -1,6 +1,7 @@
 //! The POSIX launcher: the agent's side of the supervisors.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -11,7 +12,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::channel::mpsc;
+use futures::channel::{mpsc, oneshot};
 use futures::future::{LocalBoxFuture, join_all};
 use futures::{FutureExt, StreamExt};
 use process::{Map, blocking, detach, encoding, time};
@@ -19,11 +20,11 @@ use protocol::ContainerId;
 use serde::Serialize;
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
-use tokio_util::codec::LengthDelimitedCodec;
 
-use super::files::Folders;
-use super::wire::{Assignment, MAX_MESSAGE, Order, Status};
-use crate::host::{HostStep, Launcher, Program, Survivor};
+use super::files::{Folders, Socket};
+use super::wire::{AGENT_TIMEOUT, Assignment, Order, Status};
+use super::{attach, child, family};
+use crate::host::{AttachError, Attaching, Heritage, HostStep, InputSink, Launcher, OutputStream, Program, Survivor};
 
 /// How long recovery waits for a supervisor's first word, before it goes on without.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -44,12 +45,26 @@ struct Line {
     orders: mpsc::UnboundedSender<Bytes>,
     /// It closes when the supervisor is gone and has been cleaned up after.
     status: watch::Receiver<Status>,
+    heirs: Rc<Heirs>,
 }
+
+/// Those who wait for an answer to `Describe`, in order.
+type Heirs = RefCell<VecDeque<oneshot::Sender<Heritage>>>;
 
 impl Line {
     /// If the supervisor is gone, the status says so.
     fn send(&self, message: &impl Serialize) {
         let _ = self.orders.unbounded_send(encoding::encode(message).into());
+    }
+
+    /// The first process, if the supervisor is of version 1 and so must not be sent later orders.
+    fn of_version_1(&self) -> Option<u32> {
+        let status = self.status.borrow();
+        status.pid.filter(|_| status.version == 1 && status.exit.is_none())
+    }
+
+    fn is_up_to_date(&self) -> bool {
+        self.status.borrow().version > 1
     }
 
     /// The status once `reached` accepts it, or once it will never change again.
@@ -69,14 +84,22 @@ impl PosixLauncher {
         self.0.lines.borrow().get(id).cloned()
     }
 
+    /// Where the container's door is, if it has one.
+    fn door(&self, id: &ContainerId) -> Result<Folders, AttachError> {
+        let has_door = self.line(id).ok_or(AttachError::NotRunning)?.status.borrow().has_door;
+        has_door.then(|| self.0.folders.clone()).ok_or(AttachError::NotAttachable)
+    }
+
     fn open_line(&self, id: ContainerId, socket: io::Result<UnixStream>, child: Option<Child>) -> Line {
         let ((orders, outgoing), (publisher, status)) = (mpsc::unbounded(), watch::channel(Status::default()));
-        let (line, folders) = (Line { orders, status }, self.0.folders.clone());
+        let (heirs, folders) = (Rc::<Heirs>::default(), self.0.folders.clone());
+        let line = Line { orders, status, heirs: heirs.clone() };
         self.0.lines.borrow_mut().insert(id.clone(), line.clone());
         detach(async move {
-            if let Err(error) = async { converse(socket?, outgoing, &publisher).await }.await {
+            if let Err(error) = async { converse(socket?, outgoing, &publisher, &heirs).await }.await {
                 tracing::debug!("no word from the supervisor of container {id}: {error}");
             }
+            heirs.take();
             if !publisher.borrow().is_empty {
                 let last = publisher.borrow().clone();
                 publisher.send_replace(last_word(folders, id, last).await);
@@ -93,15 +116,17 @@ async fn converse(
     socket: UnixStream,
     orders: mpsc::UnboundedReceiver<Bytes>,
     status: &watch::Sender<Status>,
+    heirs: &Heirs,
 ) -> io::Result<()> {
-    socket.set_nonblocking(true)?;
-    let framed = LengthDelimitedCodec::builder()
-        .max_frame_length(MAX_MESSAGE)
-        .new_framed(tokio::net::UnixStream::from_std(socket)?);
-    let (sink, mut frames) = framed.split();
+    let (sink, mut frames) = attach::framed(socket)?.split();
     let listen = async {
         while let Some(frame) = frames.next().await {
-            status.send_replace(encoding::decode(&frame?).map_err(io::Error::other)?);
+            let frame = frame?;
+            if let Ok(news) = encoding::decode(&frame) {
+                status.send_replace(news);
+            } else if let Some(heir) = heirs.borrow_mut().pop_front() {
+                let _ = heir.send(encoding::decode(&frame).map_err(io::Error::other)?);
+            }
         }
         Ok(())
     };
@@ -146,17 +171,22 @@ impl Launcher for PosixLauncher {
     fn recover(&self) -> HostStep<Vec<Survivor>> {
         let (this, folders) = (self.clone(), self.0.folders.clone());
         let connect_all = move || {
-            Ok::<Vec<_>, io::Error>(folders.containers()?.into_iter().map(|id| (folders.connect(&id), id)).collect())
+            Ok::<Vec<_>, io::Error>(
+                folders.containers()?.into_iter().map(|id| (folders.connect(&id, Socket::Agent), id)).collect(),
+            )
         };
         async move {
             let greetings = blocking(connect_all).await?.into_iter().map(async |(socket, id)| {
                 let line = this.open_line(id.clone(), socket, None);
-                let started = match time::within(GREETING_TIMEOUT, line.until(|status| status.pid.is_some())).await {
-                    Ok(status) => status.pid.filter(|_| status.has_started),
+                match time::within(GREETING_TIMEOUT, line.until(|status| status.pid.is_some())).await {
+                    Ok(Status { pid, has_started, papers, .. }) => {
+                        Survivor { id, started: pid.filter(|_| has_started), papers }
+                    }
                     // It is there, but stopped or starved. Its container may well be running.
-                    Err(_) => this.0.folders.read_birth(&id).map(|birth| birth.pid),
-                };
-                Survivor { id, started }
+                    Err(_) => {
+                        Survivor { started: this.0.folders.read_birth(&id).map(|birth| birth.pid), id, papers: None }
+                    }
+                }
             });
             Ok(join_all(greetings).await)
         }
@@ -196,6 +226,41 @@ impl Launcher for PosixLauncher {
 
     fn terminate(&self, id: &ContainerId, grace: Duration) {
         self.line(id).inspect(|line| line.send(&Order::Terminate { grace }));
+    }
+
+    fn signal(&self, id: &ContainerId, signal: i32) {
+        match self.line(id) {
+            Some(line) if line.is_up_to_date() => line.send(&Order::Signal(signal)),
+            Some(line) => line.of_version_1().into_iter().for_each(|pid| child::send_signal(pid, signal)),
+            None => {}
+        }
+    }
+
+    fn heritage(&self, id: &ContainerId) -> HostStep<Heritage> {
+        let line = self.line(id);
+        async move {
+            let ended = || io::Error::other("its supervisor does not answer");
+            let line = line.ok_or_else(ended)?;
+            if !line.is_up_to_date() || line.orders.is_closed() {
+                let pid = line.of_version_1().ok_or_else(ended)?;
+                return blocking(move || family::heritage_of(pid)).await.map_err(io::Error::other);
+            }
+            let (heir, heritage) = oneshot::channel();
+            line.heirs.borrow_mut().push_back(heir);
+            line.send(&Order::Describe);
+            time::within(AGENT_TIMEOUT, heritage).await.ok().and_then(Result::ok).ok_or_else(ended)
+        }
+        .boxed_local()
+    }
+
+    fn attach_output(&self, id: &ContainerId) -> Attaching<OutputStream> {
+        let (door, id) = (self.door(id), id.clone());
+        async move { attach::output(door?, id).await }.boxed_local()
+    }
+
+    fn attach_input(&self, id: &ContainerId) -> Attaching<Box<dyn InputSink>> {
+        let (door, id) = (self.door(id), id.clone());
+        async move { attach::input(door?, id).await }.boxed_local()
     }
 
     fn kill(&self, id: &ContainerId) -> HostStep<()> {

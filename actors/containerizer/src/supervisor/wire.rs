@@ -11,11 +11,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Folders;
-use crate::host::Program;
+use crate::host::{Papers, Program};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// More than the kernel lets a program's arguments and environment be.
 pub const MAX_MESSAGE: usize = 8 << 20;
+/// An agent that stops in the middle of a message must not stop its supervisors.
+pub const AGENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The first message, on the supervisor's standard input.
 #[derive(Serialize, Deserialize)]
@@ -35,10 +37,23 @@ pub enum Order {
     Kill,
     /// The exit status has been stored. The supervisor leaves, once the container is empty.
     Release,
+    /// For the first process. Since version 2.
+    Signal(i32),
+    /// Answered with the container's `Heritage`, in place of a [`Status`]. Since version 2.
+    Describe,
+}
+
+/// The first message at the door, which is where clients attach. It is answered with whether there is room.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Visit {
+    /// The supervisor sends each `Output`, and `None` after the last.
+    Reader,
+    /// The supervisor is sent each `Input`, and hangs up when it has delivered the last.
+    Writer,
 }
 
 /// All that the supervisor knows. It is sent on each change and to each new agent, and is the exit file's content.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
     pub version: u32,
     /// Of the first process.
@@ -50,6 +65,13 @@ pub struct Status {
     pub is_empty: bool,
     /// Why there never was a process.
     pub failure: Option<String>,
+    #[serde(default)]
+    pub id: ContainerId,
+    #[serde(default)]
+    pub papers: Option<Box<Papers>>,
+    /// Clients can attach.
+    #[serde(default)]
+    pub has_door: bool,
 }
 
 pub fn write(socket: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
@@ -64,4 +86,17 @@ pub fn read<T: DeserializeOwned>(socket: &mut impl Read) -> io::Result<T> {
     let mut bytes = Vec::new();
     socket.take(u64::from(u32::from_be_bytes(length)).min(MAX_MESSAGE as u64)).read_to_end(&mut bytes)?;
     encoding::decode(&bytes).map_err(io::Error::other)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_status_of_version_1_is_understood() {
+        let released = b"\x86\xa7version\x01\xa3pid\x07\xabhas_started\xc3\xa4exit\x09\xa8is_empty\xc3\xa7failure\xc0";
+        let expected =
+            Status { version: 1, pid: Some(7), has_started: true, exit: Some(9), is_empty: true, ..Status::default() };
+        assert_eq!(encoding::decode::<Status>(released).unwrap(), expected);
+    }
 }

@@ -1,5 +1,7 @@
 //! The launch and destroy chains on virtual time, with every step scripted.
 
+mod nesting;
+
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
@@ -13,7 +15,9 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, pending, ready};
 use isolator::{Isolation, IsolatorError, Limitation};
-use mesolith_containerizer::host::{Fetcher, HostStep, Identity, Launcher, Program, Survivor};
+use mesolith_containerizer::host::{
+    Fetcher, Heritage, HostStep, Identity, Launcher, Papers, Premises, Program, Survivor,
+};
 use mesolith_containerizer::messages::{Destroy, Forget, Launch, Recover, Subject, Wait};
 use mesolith_containerizer::{Config, Containerizer, LaunchError, Outcome, Parts, Termination};
 use process::testing::{advance, drop_message, on_node, settle};
@@ -37,10 +41,17 @@ struct Host {
     name: &'static str,
     script: Rc<RefCell<BTreeMap<String, Act>>>,
     log: Rc<RefCell<Vec<String>>>,
-    killed: CancellationToken,
+    killed: Rc<RefCell<BTreeMap<ContainerId, CancellationToken>>>,
+    programs: Rc<RefCell<BTreeMap<ContainerId, Program>>>,
+    /// Each with the sandbox that its papers name, if it has any.
+    survivors: Rc<RefCell<Vec<(&'static str, Option<&'static str>)>>>,
 }
 
 impl Host {
+    fn killed(&self, id: &ContainerId) -> CancellationToken {
+        self.killed.borrow_mut().entry(id.clone()).or_default().clone()
+    }
+
     fn step<T: 'static>(&self, what: &str, value: T) -> HostStep<T> {
         let (step, log) = (format!("{}{what}", self.name), self.log.clone());
         let act = self.script.borrow().get(&step).copied();
@@ -75,28 +86,47 @@ impl Host {
 
 impl Launcher for Host {
     fn recover(&self) -> HostStep<Vec<Survivor>> {
-        ready(Ok(vec![
-            Survivor { id: "orphan".into(), started: Some(1) },
-            Survivor { id: "orphan.child".into(), started: Some(2) },
-        ]))
-        .boxed_local()
+        let papers = |sandbox: &str| Box::new(Papers::of(&Subject { sandbox: sandbox.into(), ..Subject::default() }));
+        let survivors = self.survivors.take().into_iter();
+        let survivors = survivors.map(|(id, at)| Survivor { id: id.into(), started: Some(1), papers: at.map(papers) });
+        ready(Ok(survivors.collect())).boxed_local()
     }
-    fn fork(&self, _: &ContainerId, _: Program) -> HostStep<u32> {
+    fn fork(&self, id: &ContainerId, program: Program) -> HostStep<u32> {
+        self.programs.borrow_mut().insert(id.clone(), program);
         self.step("fork", 7)
     }
     fn exec(&self, _: &ContainerId) -> HostStep<()> {
         self.step("exec", ())
     }
-    fn wait(&self, _: &ContainerId) -> LocalBoxFuture<'static, Option<ExitStatus>> {
-        self.killed.clone().cancelled_owned().map(|()| Some(ExitStatus::from_raw(9))).boxed_local()
+    fn wait(&self, id: &ContainerId) -> LocalBoxFuture<'static, Option<ExitStatus>> {
+        self.killed(id).cancelled_owned().map(|()| Some(ExitStatus::from_raw(9))).boxed_local()
     }
     fn terminate(&self, _: &ContainerId, _: Duration) {}
-    fn kill(&self, _: &ContainerId) -> HostStep<()> {
-        let killed = self.killed.clone();
+    fn signal(&self, id: &ContainerId, signal: i32) {
+        self.log.borrow_mut().push(format!("signal({id}, {signal})"));
+    }
+    fn heritage(&self, id: &ContainerId) -> HostStep<Heritage> {
+        ready(Ok(self.programs.borrow()[id].clone().into_heritage())).boxed_local()
+    }
+    fn kill(&self, id: &ContainerId) -> HostStep<()> {
+        let killed = self.killed(id);
         self.step("kill", ()).map(move |result| result.map(|()| killed.cancel())).boxed_local()
     }
     fn forget(&self, id: &ContainerId) -> LocalBoxFuture<'static, ()> {
+        self.killed.borrow_mut().remove(id);
         self.step(&format!("forget({id})"), ()).map(drop).boxed_local()
+    }
+}
+
+impl Premises for Host {
+    fn identify(&self, _: &str) -> HostStep<Identity> {
+        ready(Ok(Identity { uid: 2, gid: 2, groups: Vec::new() })).boxed_local()
+    }
+    fn make_sandbox(&self, sandbox: &Path, _: Option<&Identity>) -> HostStep<()> {
+        self.step(&format!("mkdir({})", sandbox.display()), ())
+    }
+    fn remove_sandbox(&self, sandbox: &Path) -> HostStep<()> {
+        self.step(&format!("rm({})", sandbox.display()), ())
     }
 }
 
@@ -115,6 +145,9 @@ impl Isolation for Host {
     }
     fn isolate(&mut self, _: &ContainerId, _: u32) -> isolator::Step<()> {
         self.isolator_step("isolate", ())
+    }
+    fn update(&mut self, _: &Subject) -> isolator::Step<()> {
+        self.isolator_step("update", ())
     }
     fn cleanup(&mut self, _: &ContainerId) -> isolator::Step<()> {
         self.isolator_step("cleanup", ())
@@ -141,6 +174,7 @@ fn start(node: &Node, script: &[(&str, Act)]) -> (Host, Pid<Containerizer>) {
     let parts = Parts {
         launcher: Rc::new(host.clone()),
         fetcher: Rc::new(host.clone()),
+        premises: Rc::new(host.clone()),
         isolators: vec![isolator("a."), isolator("b.")],
         root_filesystems: Box::new(host.clone()),
     };
@@ -286,8 +320,9 @@ fn every_limitation_is_kept() {
 fn recovery_destroys_orphans_children_first() {
     on_node(async |node| {
         let (host, containerizer) = start(&node, &[]);
+        host.survivors.replace(vec![("orphan", None), ("orphan.child", Some("/child"))]);
         assert_eq!(containerizer.ask(Recover(Vec::new())).await.unwrap().unwrap(), []);
         settle().await;
-        assert_eq!(host.take_log(), format!("{DESTROY} {DESTROY} forget(orphan) forget(orphan.child)"));
+        assert_eq!(host.take_log(), format!("{DESTROY} {DESTROY} forget(orphan.child) forget(orphan)"));
     });
 }

@@ -1,0 +1,114 @@
+//! What can be asked of a container while it lives.
+
+use std::rc::Rc;
+
+use futures::future::join_all;
+use process::{Handle, Later, time};
+use prost::Message as _;
+use protocol::ContainerId;
+use protocol::v1::ResourceStatistics;
+
+use crate::Containerizer;
+use crate::container::{Container, State};
+use crate::host::{AttachError, InputSink, OutputStream};
+use crate::messages::{AttachInput, AttachOutput, List, Listed, Signal, Subject, Update, UpdateError, Usage};
+
+impl Containerizer {
+    fn live(&self, id: &ContainerId) -> Option<&Rc<Container>> {
+        self.containers.get(id).filter(|container| !container.termination.initialized())
+    }
+}
+
+impl Handle<Update> for Containerizer {
+    /// There is nothing to do for a container that is on its way out.
+    fn handle(&mut self, Update(new): Update) -> Later<Result<(), UpdateError>> {
+        let (crew, container) = (self.crew.clone(), self.containers.get(&new.id).cloned());
+        if let Some(container) = &container {
+            let Subject { resources, limits, volumes, .. } = new;
+            container.subject.replace_with(|old| Subject { resources, limits, volumes, ..(**old).clone() }.into());
+        }
+        Later::new(async move {
+            let Some(container) = container else { return Ok(()) };
+            // An isolator can only update what it has prepared.
+            container.reached(State::Isolating).await;
+            if container.state() == State::Destroying {
+                return Ok(());
+            }
+            let subject = container.subject();
+            let updates = crew.isolators.iter().map(async |(name, isolator)| {
+                match time::within(crew.config.step_timeout, isolator.ask(isolator::Update(subject.clone()))).await {
+                    Ok(Ok(updated)) => updated.err().map(|error| format!("{name}: {error}")),
+                    Ok(Err(discarded)) => Some(format!("{name}: {discarded}")),
+                    Err(late) => Some(format!("{name}: {late}")),
+                }
+            });
+            let errors: Vec<_> = join_all(updates).await.into_iter().flatten().collect();
+            if errors.is_empty() { Ok(()) } else { Err(UpdateError(errors)) }
+        })
+    }
+}
+
+impl Handle<Signal> for Containerizer {
+    fn handle(&mut self, Signal(id, signal): Signal) -> bool {
+        let Some(container) = self.live(&id) else { return false };
+        match container.started.get() {
+            Some(_) => self.crew.launcher.signal(&id, signal),
+            None => self.destroy(&id),
+        }
+        true
+    }
+}
+
+impl Handle<List> for Containerizer {
+    fn handle(&mut self, _: List) -> Vec<Listed> {
+        let live = self.containers.values().filter(|container| !container.termination.initialized());
+        live.map(|it| Listed { id: it.id().clone(), is_standalone: it.is_standalone, pid: it.started.get() }).collect()
+    }
+}
+
+impl Handle<AttachOutput> for Containerizer {
+    /// The container may have ended: a session's output waits for its first reader.
+    fn handle(&mut self, AttachOutput(id): AttachOutput) -> Later<Result<OutputStream, AttachError>> {
+        let (crew, container) = (self.crew.clone(), self.containers.get(&id).cloned());
+        Later::new(async move {
+            container.ok_or(AttachError::NotRunning)?.reached(State::Fetching).await;
+            crew.launcher.attach_output(&id).await
+        })
+    }
+}
+
+impl Handle<AttachInput> for Containerizer {
+    fn handle(&mut self, AttachInput(id): AttachInput) -> Later<Result<Box<dyn InputSink>, AttachError>> {
+        let (crew, container) = (self.crew.clone(), self.live(&id).cloned());
+        Later::new(async move {
+            container.ok_or(AttachError::NotRunning)?.reached(State::Fetching).await;
+            crew.launcher.attach_input(&id).await
+        })
+    }
+}
+
+impl Handle<Usage> for Containerizer {
+    fn handle(&mut self, Usage(id): Usage) -> Later<Option<ResourceStatistics>> {
+        let container = self.containers.get(&id).filter(|container| container.state() == State::Running).cloned();
+        let crew = self.crew.clone();
+        Later::new(async move {
+            let container = container?;
+            let asks = crew
+                .isolators
+                .iter()
+                .map(|(_, isolator)| time::within(crew.config.step_timeout, isolator.ask(isolator::Usage(id.clone()))));
+            let mut usage = ResourceStatistics::default();
+            for part in join_all(asks).await.into_iter().flatten().flatten().flatten() {
+                // Protobuf's merge sets the fields that the part has, and leaves the others.
+                usage.merge(part.encode_to_vec().as_slice()).ok()?;
+            }
+            let resources = &container.subject().resources;
+            Some(ResourceStatistics {
+                timestamp: crew.cx.node().now().seconds(),
+                cpus_limit: Some(resources.amount("cpus").to_f64()),
+                mem_limit_bytes: Some(resources.amount("mem").thousandths().saturating_mul(1 << 20) / 1000),
+                ..usage
+            })
+        })
+    }
+}

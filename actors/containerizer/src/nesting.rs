@@ -1,0 +1,143 @@
+//! Nested, debug and standalone containers: where they go, what they inherit, and how they are cleared away.
+
+use std::io;
+use std::process::ExitStatus;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::future::ready;
+use process::{Handle, Later, time};
+
+use crate::actor::Crew;
+use crate::container::{Container, State};
+use crate::host::{Papers, Program, Rotation, Streams};
+use crate::launch::Plan;
+use crate::messages::{Forget, LaunchCommand, Remove, RemoveError, Run, Subject};
+use crate::{Containerizer, LaunchError, nested_sandbox};
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// How long the end of a standalone container is kept for a waiter who does not come.
+const STANDALONE_MEMORY: Duration = Duration::from_secs(3600);
+/// A session may stream any amount to its client. Its logs keep only the end.
+const SESSION_LOGS: Rotation = Rotation { size: 1 << 20, kept: 1 };
+
+impl Containerizer {
+    /// Checks that a container can be launched, and chooses the sandbox of a nested one.
+    pub(crate) fn place(&self, subject: Subject, plan: &Plan) -> Result<Subject, LaunchError> {
+        if self.containers.contains_key(&subject.id) {
+            return Err(LaunchError::Exists);
+        }
+        let Some(parent) = subject.id.parent() else { return Ok(subject) };
+        let running = self.containers.get(&parent).filter(|parent| parent.state() == State::Running);
+        let above = &running.ok_or(LaunchError::NoParent(parent))?.subject().sandbox;
+        let has_own = plan.program.streams != Streams::Discarded;
+        Ok(Subject { sandbox: if has_own { nested_sandbox(above, &subject.id) } else { above.clone() }, ..subject })
+    }
+}
+
+/// Completes the program of a nested or standalone container, and makes its sandbox.
+pub async fn move_in(crew: &Crew, subject: &Subject, user: Option<&str>, program: &mut Program) -> io::Result<()> {
+    if let Some(user) = user.filter(|user| crew.config.switch_user && !user.is_empty()) {
+        program.user = Some(crew.premises.identify(user).await?);
+    }
+    program.sandbox.clone_from(&subject.sandbox);
+    program.orphan_limit = time::FOREVER;
+    if let Some(parent) = subject.id.parent() {
+        let mut heritage = crew.launcher.heritage(&parent).await?;
+        program.user = program.user.take().or(heritage.user);
+        program.orphan_limit = heritage.orphan_limit;
+        if subject.is_debug {
+            heritage.environment.append(&mut program.environment);
+            (program.environment, program.directory) = (heritage.environment, Some(heritage.directory));
+            (program.orphan_limit, program.rotation) = (Duration::ZERO, Some(SESSION_LOGS));
+        }
+    }
+    if !subject.is_debug {
+        program.papers = Some(Box::new(Papers::of(subject)));
+        program.environment.insert("MESOS_SANDBOX".to_owned(), subject.sandbox.to_string_lossy().into_owned());
+    }
+    program.environment.entry("PATH".to_owned()).or_insert_with(|| DEFAULT_PATH.to_owned());
+    if program.streams == Streams::Discarded {
+        return Ok(());
+    }
+    crew.premises.make_sandbox(&program.sandbox, program.user.as_ref()).await
+}
+
+/// No executor's end clears a standalone container away.
+pub async fn forget_in_time(crew: Rc<Crew>, container: Rc<Container>) {
+    container.released.wait().await;
+    let _ = time::within(STANDALONE_MEMORY, container.awaited.wait()).await;
+    if !container.forgotten.initialized() {
+        crew.cx.pid().tell(Forget(container.id().clone()));
+    }
+}
+
+impl Handle<LaunchCommand> for Containerizer {
+    fn handle(&mut self, launch: LaunchCommand) -> Later<Result<u32, LaunchError>> {
+        let is_ours = |old: &Container| old.is_standalone || old.id().parent().is_some();
+        if self.containers.get(&launch.subject.id).is_some_and(|old| old.released.initialized() && is_ours(old)) {
+            let (forgotten, pid) = (self.forget(&launch.subject.id), self.crew.cx.pid().clone());
+            return Later::or_discard(async move {
+                forgotten.await;
+                pid.ask(launch).await.ok()
+            });
+        }
+        let LaunchCommand { subject, command, mut environment } = launch;
+        let mut program = match Program::of(&command) {
+            Ok(program) => program,
+            Err(error) => return Later::new(ready(Err(error))),
+        };
+        environment.append(&mut program.environment);
+        let streams = if subject.is_debug { Streams::Session } else { Streams::Logged };
+        let plan = Plan {
+            program: Program { environment, streams, ..program },
+            uris: command.uris,
+            user: command.user,
+            is_standalone: subject.id.parent().is_none(),
+        };
+        Later::new(self.launch(subject, plan))
+    }
+}
+
+impl Handle<Run> for Containerizer {
+    fn handle(&mut self, Run(id, command): Run) -> Later<Result<ExitStatus, LaunchError>> {
+        let program = match Program::of(&command) {
+            Ok(_) if self.containers.contains_key(&id) => return Later::new(ready(Err(LaunchError::Exists))),
+            Ok(program) => Program { streams: Streams::Discarded, ..program },
+            Err(error) => return Later::new(ready(Err(error))),
+        };
+        let subject = Subject { id: id.clone(), is_debug: true, ..Subject::default() };
+        let launched = self.launch(subject, Plan { program, user: command.user, ..Plan::default() });
+        let (container, pid) = (self.containers.get(&id).cloned(), self.crew.cx.pid().clone());
+        Later::new(async move {
+            let launched = launched.await;
+            let mut exit = None;
+            if let Some(container) = container {
+                exit = container.termination.wait().await.exit;
+                pid.tell(Forget(id));
+            }
+            launched.and(exit.ok_or(LaunchError::Destroyed))
+        })
+    }
+}
+
+impl Handle<Remove> for Containerizer {
+    fn handle(&mut self, Remove(id, standalone_sandbox): Remove) -> Later<Result<(), RemoveError>> {
+        let sandbox = match (self.containers.get(&id), id.parent()) {
+            (Some(container), _) if !container.released.initialized() => Err(RemoveError::NotEnded),
+            (Some(container), None) if !container.is_standalone => Err(RemoveError::OfAnExecutor),
+            (_, None) => Ok(standalone_sandbox),
+            (_, Some(parent)) => {
+                let parent = self.containers.get(&parent).ok_or(RemoveError::NoParent);
+                parent.map(|parent| nested_sandbox(&parent.subject().sandbox, &id))
+            }
+        };
+        let removal = sandbox.map(|sandbox| (self.crew.premises.remove_sandbox(&sandbox), self.forget(&id)));
+        Later::new(async move {
+            let (removed, forgotten) = removal?;
+            removed.await?;
+            forgotten.await;
+            Ok(())
+        })
+    }
+}
