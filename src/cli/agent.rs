@@ -180,7 +180,7 @@ impl Args {
             containerizer: containerizer::Config {
                 step_timeout: self.cgroups_destroy_timeout,
                 switch_user: self.switch_user,
-                rotation: None,
+                ..containerizer::Config::default()
             },
             ..agent::Config::default()
         })

@@ -147,6 +147,7 @@ pub fn start_agent(
     };
     let isolators = site.isolation.into_iter().map(create).collect::<Result<_, _>>()?;
     let work_dir = config.work_dir.clone();
+    config.containerizer.is_restartable = site.is_durable;
     let pools =
         site.provider_config_dir.map(|folder| storage::read_pools(&folder, &work_dir)).transpose()?.unwrap_or_default();
     config.providers = pools.iter().map(|pool| (pool.info.clone(), pool.raw.clone())).collect();

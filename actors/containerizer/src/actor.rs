@@ -9,12 +9,13 @@ use isolator::{Isolation, Isolator, Limitation, Subject};
 use process::{Context, Handle, Later, Map, Node, Pid, detach, message, time};
 use protocol::{ContainerId, tags};
 use provisioner::Provisioner;
+use tokio::sync::SetOnce;
 
 use crate::container::{Container, State};
 use crate::destroy::Destroying;
 use crate::host::{Fetcher, Launcher, Premises};
 use crate::launch::{Launching, Plan};
-use crate::messages::{Destroy, Forget, Launch, Recover, RecoveryError, Terminate, Wait};
+use crate::messages::{Destroy, Forget, Launch, Ready, Recover, RecoveryError, Terminate, Wait};
 use crate::recovery::{self, Kept, Recovered};
 use crate::{Config, LaunchError, Termination, nesting};
 
@@ -40,6 +41,7 @@ pub(crate) struct Crew {
     pub premises: Rc<dyn Premises>,
     pub isolators: Vec<(String, Pid<Isolator>)>,
     pub provisioner: Pid<Provisioner>,
+    is_ready: SetOnce<()>,
 }
 
 pub struct Containerizer {
@@ -63,7 +65,16 @@ impl Containerizer {
         let isolators = isolators.map(|(pid, name)| (name, pid)).collect();
         let provisioner = Provisioner::spawn(node, root_filesystems);
         node.spawn("containerizer", |cx| Self {
-            crew: Rc::new(Crew { cx, config, launcher, fetcher, premises, isolators, provisioner }),
+            crew: Rc::new(Crew {
+                cx,
+                config,
+                launcher,
+                fetcher,
+                premises,
+                isolators,
+                provisioner,
+                is_ready: SetOnce::new(),
+            }),
             containers: Map::default(),
         })
     }
@@ -177,6 +188,14 @@ impl Handle<Adopt> for Containerizer {
             }
         }
         dead.iter().for_each(|id| self.destroy(id));
+        let _ = self.crew.is_ready.set(());
+    }
+}
+
+impl Handle<Ready> for Containerizer {
+    fn handle(&mut self, _: Ready) -> Later<()> {
+        let crew = self.crew.clone();
+        Later::new(async move { *crew.is_ready.wait().await })
     }
 }
 

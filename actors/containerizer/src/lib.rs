@@ -30,10 +30,12 @@ pub struct Config {
     /// Whether the user that a command names counts.
     pub switch_user: bool,
     pub rotation: Option<host::Rotation>,
+    /// Whether the agent may come back. If not, standalone containers end with it.
+    pub is_restartable: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { step_timeout: Duration::from_secs(60), switch_user: true, rotation: None }
+        Self { step_timeout: Duration::from_secs(60), switch_user: true, rotation: None, is_restartable: true }
     }
 }

@@ -23,6 +23,9 @@ use crate::{LaunchError, Termination};
 /// The reply has those whose command had started, with the pid of each.
 pub struct Recover(pub Vec<Subject>);
 
+/// Answered once [`Recover`] has taken the containers up. Nothing said of a container holds before that.
+pub struct Ready;
+
 /// Answered with the pid once the command runs. A launch that fails destroys its container.
 ///
 /// A nested container needs a running parent, whose user and `orphan_limit` it has. Its sandbox is chosen and made
@@ -116,6 +119,7 @@ message!(Run => Result<ExitStatus, LaunchError>, about |it| tags!(it.0));
 message!(Update => Result<(), UpdateError>, about |it| tags!(it.0.id));
 message!(Signal => bool, about |it| tags!(it.0));
 message!(Remove => Result<(), RemoveError>, about |it| tags!(it.0));
+message!(Ready);
 message!(List => Vec<Listed>);
 message!(AttachOutput => Result<OutputStream, AttachError>, about |it| tags!(it.0));
 message!(AttachInput => Result<Box<dyn InputSink>, AttachError>, about |it| tags!(it.0));

@@ -41,7 +41,7 @@ pub async fn move_in(crew: &Crew, subject: &Subject, user: Option<&str>, program
         program.user = Some(crew.premises.identify(user).await?);
     }
     program.sandbox.clone_from(&subject.sandbox);
-    program.orphan_limit = time::FOREVER;
+    program.orphan_limit = if crew.config.is_restartable { time::FOREVER } else { Duration::ZERO };
     if let Some(parent) = subject.id.parent() {
         let mut heritage = crew.launcher.heritage(&parent).await?;
         program.user = program.user.take().or(heritage.user);
