@@ -20,7 +20,6 @@ impl Containerizer {
 }
 
 impl Handle<Update> for Containerizer {
-    /// There is nothing to do for a container that is on its way out.
     fn handle(&mut self, Update(new): Update) -> Later<Result<(), UpdateError>> {
         let (crew, container) = (self.crew.clone(), self.containers.get(&new.id).cloned());
         if let Some(container) = &container {
@@ -28,11 +27,11 @@ impl Handle<Update> for Containerizer {
             container.subject.replace_with(|old| Subject { resources, limits, volumes, ..(**old).clone() }.into());
         }
         Later::new(async move {
-            let Some(container) = container else { return Ok(()) };
+            let container = container.ok_or(UpdateError::NotRunning)?;
             // An isolator can only update what it has prepared.
             container.reached(State::Isolating).await;
             if container.state() == State::Destroying {
-                return Ok(());
+                return Err(UpdateError::NotRunning);
             }
             let subject = container.subject();
             let updates = crew.isolators.iter().map(async |(name, isolator)| {
@@ -43,7 +42,7 @@ impl Handle<Update> for Containerizer {
                 }
             });
             let errors: Vec<_> = join_all(updates).await.into_iter().flatten().collect();
-            if errors.is_empty() { Ok(()) } else { Err(UpdateError(errors)) }
+            if errors.is_empty() { Ok(()) } else { Err(UpdateError::Isolators(errors)) }
         })
     }
 }

@@ -76,8 +76,12 @@ pub struct Listed {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{}", .0.join("; "))]
-pub struct UpdateError(pub Vec<String>);
+pub enum UpdateError {
+    #[error("the container is not running")]
+    NotRunning,
+    #[error("{}", .0.join("; "))]
+    Isolators(Vec<String>),
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum RemoveError {
