@@ -167,7 +167,7 @@ impl Player {
     }
 
     async fn take_offers(&mut self, scheduler: &Scheduler, offers: Vec<v1::Offer>) -> Result<(), Error> {
-        let (now, mut unwanted) = (Instant::now(), Vec::new());
+        let (now, held_before, mut unwanted) = (Instant::now(), self.shelf.len(), Vec::new());
         if now < self.revived + LEAST_BETWEEN_REVIVES {
             self.abundance += offers.len();
         }
@@ -176,13 +176,14 @@ impl Player {
             self.launch_on(scheduler, agent).await?;
         }
         let spare_until = self.revived + SPARE_TIME;
-        let spare_room =
-            if now < spare_until && self.abundance >= ABUNDANT { self.abundance / SPARE_ONE_IN } else { 0 };
-        for agent in agents.iter().rev() {
+        let is_abundant = now < spare_until && self.abundance >= ABUNDANT;
+        let mut spare_room = if is_abundant { (self.abundance / SPARE_ONE_IN).saturating_sub(held_before) } else { 0 };
+        for agent in &agents {
             match self.plan.habit {
                 Habit::Hoarder { hold } => self.shelf.keep_until(agent, time::deadline(hold)),
                 _ if self.is_alone => {}
-                _ if self.shelf.len() <= spare_room && self.queue.is_empty() && self.is_worth_keeping(agent) => {
+                _ if spare_room > 0 && self.queue.is_empty() && self.is_worth_keeping(agent) => {
+                    spare_room -= 1;
                     self.shelf.keep_until(agent, spare_until)
                 }
                 _ => unwanted.extend(self.shelf.take(agent).into_iter().flat_map(|held| held.offers)),

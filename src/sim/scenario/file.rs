@@ -202,14 +202,11 @@ impl File {
             }
             let attributes =
                 attributes.as_ref().map(|text| parse_at(text, attributes::parse)).transpose()?.unwrap_or_default();
-            scenario.agents.extend(std::iter::repeat_n(
-                AgentSpec {
-                    resources: parse_at(resources, str::parse::<Resources>)? + &storage_pool(storage.unwrap_or(0)),
-                    attributes,
-                    hostname: None,
-                },
-                count,
-            ));
+            let total = parse_at(resources, str::parse::<Resources>)? + &storage_pool(storage.unwrap_or(0));
+            if total.is_empty() {
+                return Err((resources.span(), "these agents have no resources".to_owned()));
+            }
+            scenario.agents.extend(std::iter::repeat_n(AgentSpec { resources: total, attributes, hostname: None }, count));
         }
         for entry in &self.frameworks {
             let plan = entry.get_ref().plan(entry.span())?;
@@ -374,6 +371,7 @@ mod tests {
     fn a_bad_scenario_gets_its_file_line_and_cause() {
         for (entry, expected) in [
             ("[[agents]]\ncount = 2\nresources = 'cpus'", "s.toml:5: \"cpus\" is not of the form"),
+            ("[[agents]]\nresources = ''", "s.toml:4: these agents have no resources"),
             ("[[agents]]\nresorces = 'cpus:1'", "s.toml:4: unknown field `resorces`"),
             (
                 "[master]\nroot_submissions = false\noffer_timeout = 'soon'",

@@ -98,8 +98,7 @@ impl Plan {
 
     /// The part of the remainder that is as it was offered. Only that is declined; what was converted is not.
     pub fn untouched(&self, offered: &Resources) -> Resources {
-        let converted = self.remaining.clone() + &self.resized - offered;
-        self.remaining.clone() - &converted
+        (self.remaining.clone() + &self.resized).intersection(offered)
     }
 
     fn convert(&mut self, scene: &Scene<'_>, operation: &Operation) -> Result<Conversion, OperationError> {
