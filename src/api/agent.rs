@@ -10,7 +10,6 @@ use protocol::authorization::{Action, Authorizer, Caller, PermitAll};
 use protocol::metrics::Metrics;
 use protocol::v1::agent::response::{self, Type as Answered, get_containers::Container};
 use protocol::v1::agent::{Call, Response, call::Type};
-use protocol::v1::executor;
 
 use super::files::SandboxFile;
 use super::{
@@ -37,7 +36,7 @@ impl AgentApi {
         Self { actors, instruments, work_dir, fetches, authorizer: Arc::new(PermitAll) }
     }
 
-    fn authorize(&self, caller: &Caller, action: Action<'_>) -> Result<(), ApiError> {
+    pub(super) fn authorize(&self, caller: &Caller, action: Action<'_>) -> Result<(), ApiError> {
         authorize(&*self.authorizer, caller, action)
     }
 
@@ -59,19 +58,20 @@ impl AgentApi {
     /// The running containers, with what they use.
     pub async fn containers(&self, caller: &Caller) -> Result<Vec<Container>, ApiError> {
         self.authorize(caller, Action::ViewCluster)?;
-        let runs = self.actors.agent.ask(GetSnapshot).await?.runs;
-        let usages = join_all(runs.iter().map(|run| self.actors.containerizer.ask(Usage(run.container.clone())))).await;
-        Ok(runs.iter().zip(usages).filter_map(|(run, usage)| Some(views::container(run, usage.ok()??))).collect())
+        let executors = self.actors.agent.ask(GetSnapshot).await?.executors;
+        let usages =
+            join_all(executors.iter().map(|view| self.actors.containerizer.ask(Usage(view.container.clone())))).await;
+        Ok(executors
+            .iter()
+            .zip(usages)
+            .filter_map(|(view, usage)| Some(views::container(view, usage.ok()??)))
+            .collect())
     }
 
-    /// No custom executor can be launched, so none is known. Mesos takes a heartbeat from anyone.
-    pub fn execute(&self, caller: &Caller, call: &executor::Call) -> Result<(), ApiError> {
-        self.authorize(caller, Action::ActAsExecutor(&call.framework_id))?;
-        match call.r#type() {
-            executor::call::Type::Unknown => Err(ApiError::Missing("type")),
-            executor::call::Type::Heartbeat => Ok(()),
-            _ => Err(ApiError::invalid(format!("executor {:?} is not known", call.executor_id))),
-        }
+    pub async fn state(&self, caller: &Caller) -> Result<Answer<serde_json::Value>, ApiError> {
+        self.authorize(caller, Action::ViewCluster)?;
+        let snapshot = self.actors.agent.ask(GetSnapshot).await?;
+        Ok(Answer::work(move || Ok(super::agent_state::state(&snapshot))))
     }
 
     pub async fn operate(&self, caller: &Caller, call: Call) -> Result<Answer<Response>, ApiError> {

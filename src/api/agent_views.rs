@@ -1,6 +1,8 @@
 //! An agent's snapshot, as the operator API shows it.
 
-use agent::snapshot::{RunView, Snapshot};
+use std::sync::Arc;
+
+use agent::snapshot::{ExecutorView, RunView, Snapshot};
 use process::Map;
 use protocol::operation::Operation;
 use protocol::resources::Format;
@@ -9,7 +11,7 @@ use protocol::v1::agent::response::{
     get_executors, get_frameworks, get_resource_providers,
 };
 use protocol::v1::agent::{Response, call::Type};
-use protocol::v1::{self, TaskState};
+use protocol::{Framework, v1};
 
 pub fn respond(call: Type, snapshot: &Snapshot) -> Response {
     let provider = |info: &v1::ResourceProviderInfo| get_resource_providers::ResourceProvider {
@@ -48,20 +50,15 @@ fn state_or_part(call: Type, snapshot: &Snapshot) -> Response {
     Response { get_tasks, get_executors, get_frameworks, ..Response::default() }
 }
 
-pub fn container(run: &RunView, usage: v1::ResourceStatistics) -> get_containers::Container {
+pub fn container(view: &ExecutorView, usage: v1::ResourceStatistics) -> get_containers::Container {
     get_containers::Container {
-        framework_id: Some(run.framework.id.clone()),
-        executor_id: Some((&run.task.id).into()),
-        executor_name: Some(executor_name(run)),
-        container_id: run.container.to_wire(),
-        container_status: run.task.statuses.last().and_then(|status| status.container_status.as_deref().cloned()),
+        framework_id: Some(view.framework.id.clone()),
+        executor_id: Some(view.executor.id().clone()),
+        executor_name: Some(view.executor.info.name().to_owned()),
+        container_id: view.container.to_wire(),
+        container_status: Some(view.status.clone()),
         resource_statistics: Some(usage),
     }
-}
-
-/// Mesos adds the start of the command. We do not keep that, because it may hold a secret.
-fn executor_name(run: &RunView) -> String {
-    format!("Command Executor (Task: {})", run.task.id)
 }
 
 fn tasks(snapshot: &Snapshot) -> GetTasks {
@@ -69,10 +66,10 @@ fn tasks(snapshot: &Snapshot) -> GetTasks {
         completed_tasks: snapshot.completed.iter().map(|run| run.task.to_wire()).collect(),
         ..GetTasks::default()
     };
-    for task in snapshot.runs.iter().map(|run| &run.task) {
+    for RunView { task, is_queued, .. } in &snapshot.runs {
         let list = match task.state {
-            TaskState::TaskStaging => &mut lists.queued_tasks,
             state if state.is_terminal() => &mut lists.terminated_tasks,
+            _ if *is_queued => &mut lists.queued_tasks,
             _ => &mut lists.launched_tasks,
         };
         list.push(task.to_wire());
@@ -80,33 +77,32 @@ fn tasks(snapshot: &Snapshot) -> GetTasks {
     lists
 }
 
-#[expect(deprecated, reason = "Mesos still fills `source` in")]
 fn executors(snapshot: &Snapshot) -> GetExecutors {
-    let executor = |run: &RunView| get_executors::Executor {
-        executor_info: v1::ExecutorInfo {
-            executor_id: (&run.task.id).into(),
-            framework_id: Some(run.framework.id.clone()),
-            name: Some(executor_name(run)),
-            source: Some(run.task.id.to_string()),
-            resources: agent::executor_allowance().to_wire(Format::Endpoint, Some(&run.task.role)),
-            ..v1::ExecutorInfo::default()
-        },
+    let [executors, completed_executors] = [&snapshot.executors, &snapshot.completed_executors].map(|views| {
+        views
+            .iter()
+            .map(|view| get_executors::Executor { executor_info: view.executor.to_wire(Format::Endpoint) })
+            .collect()
+    });
+    GetExecutors { executors, completed_executors }
+}
+
+/// The frameworks that have something on the agent, and those that only had.
+pub fn active_and_completed(snapshot: &Snapshot) -> [Vec<Arc<Framework>>; 2] {
+    let distinct = |runs: &[RunView], executors: &[ExecutorView]| -> Map<_, _> {
+        let frameworks = runs.iter().map(|run| &run.framework).chain(executors.iter().map(|view| &view.framework));
+        frameworks.map(|framework| (framework.id.clone(), framework.clone())).collect()
     };
-    GetExecutors {
-        executors: snapshot.runs.iter().map(executor).collect(),
-        completed_executors: snapshot.completed.iter().map(executor).collect(),
-    }
+    let active = distinct(&snapshot.runs, &snapshot.executors);
+    let mut completed = distinct(&snapshot.completed, &snapshot.completed_executors);
+    completed.retain(|id, _| !active.contains_key(id));
+    [active, completed].map(|frameworks| frameworks.into_values().collect())
 }
 
 fn frameworks(snapshot: &Snapshot) -> GetFrameworks {
-    let distinct = |runs: &[RunView]| -> Map<_, _> {
-        runs.iter().map(|run| (run.framework.id.clone(), run.framework.clone())).collect()
-    };
-    let (active, mut completed) = (distinct(&snapshot.runs), distinct(&snapshot.completed));
-    completed.retain(|id, _| !active.contains_key(id));
-    let [frameworks, completed_frameworks] = [active, completed].map(|frameworks| {
+    let [frameworks, completed_frameworks] = active_and_completed(snapshot).map(|frameworks| {
         frameworks
-            .values()
+            .iter()
             .map(|framework| get_frameworks::Framework { framework_info: framework.info.clone() })
             .collect()
     });

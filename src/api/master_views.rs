@@ -9,16 +9,16 @@ use protocol::resources::Format;
 use protocol::v1::agent_info::{Capability, capability};
 use protocol::v1::master::response::{
     GetAgents, GetExecutors, GetFrameworks, GetOperations, GetQuota, GetRoles, GetState, GetTasks, GetWeights,
-    get_agents, get_frameworks,
+    get_agents, get_executors, get_frameworks,
 };
 use protocol::v1::master::{Response, call::Type};
-use protocol::{AgentId, MESOS_VERSION, Resources, Role, Task, v1};
+use protocol::{AgentId, Executor, MESOS_VERSION, Resources, Role, Task, v1};
 
 use protocol::operation::Operation;
 
 use super::roles;
 
-const AGENT_CAPABILITIES: [capability::Type; 7] = [
+pub const AGENT_CAPABILITIES: [capability::Type; 7] = [
     capability::Type::MultiRole,
     capability::Type::HierarchicalRole,
     capability::Type::ReservationRefinement,
@@ -50,8 +50,7 @@ fn state_or_part(call: Type, snapshot: &Snapshot) -> Response {
     let wants = |part| call == part || call == Type::GetState;
     let state = GetState {
         get_tasks: wants(Type::GetTasks).then(|| tasks(snapshot)),
-        // The master does not count a command task's executor.
-        get_executors: wants(Type::GetExecutors).then(GetExecutors::default),
+        get_executors: wants(Type::GetExecutors).then(|| executors(snapshot)),
         get_frameworks: wants(Type::GetFrameworks).then(|| frameworks(snapshot)),
         get_agents: wants(Type::GetAgents).then(|| agents(snapshot)),
     };
@@ -77,6 +76,10 @@ impl<'a> Allocations<'a> {
         }
     }
 
+    fn add_executor(&mut self, executor: &'a Executor) {
+        self.add(&executor.agent_id, &executor.role, &executor.resources);
+    }
+
     fn to_wire(&self) -> Vec<v1::Resource> {
         self.0.iter().flat_map(|((_, role), resources)| resources.to_wire(Format::Endpoint, Some(role))).collect()
     }
@@ -100,10 +103,22 @@ fn tasks(snapshot: &Snapshot) -> GetTasks {
     }
 }
 
+/// The master does not count a command task's executor.
+fn executors(snapshot: &Snapshot) -> GetExecutors {
+    let executor = |executor: &Arc<Executor>| get_executors::Executor {
+        executor_info: executor.to_wire(Format::Endpoint),
+        agent_id: executor.agent_id.clone(),
+    };
+    GetExecutors { executors: snapshot.executors.iter().map(executor).collect(), ..GetExecutors::default() }
+}
+
 fn agents(snapshot: &Snapshot) -> GetAgents {
     let (mut used, mut offered) = (Map::<_, Allocations>::default(), Map::<_, Allocations>::default());
     for task in snapshot.frameworks.iter().flat_map(|view| &view.tasks) {
         used.entry(&task.agent_id).or_default().add_task(task);
+    }
+    for executor in &snapshot.executors {
+        used.entry(&executor.agent_id).or_default().add_executor(executor);
     }
     for offer in &snapshot.offers {
         offered.entry(&offer.holder.agent_id).or_default().add(
@@ -142,10 +157,13 @@ fn frameworks(snapshot: &Snapshot) -> GetFrameworks {
     let hosts: Map<_, _> = snapshot.agents.iter().map(|agent| (&agent.id, &agent.host)).collect();
     let mut offers = Map::<_, Vec<_>>::default();
     snapshot.offers.iter().for_each(|offer| offers.entry(&offer.holder.framework_id).or_default().push(offer));
+    let mut executors = Map::<_, Vec<_>>::default();
+    snapshot.executors.iter().for_each(|executor| executors.entry(&executor.framework_id).or_default().push(executor));
     let framework = |view: &FrameworkView| {
         let offers = offers.get(&view.framework.id).map_or(&[][..], Vec::as_slice);
         let (mut used, mut offered) = (Allocations::default(), Allocations::default());
         view.tasks.iter().for_each(|task| used.add_task(task));
+        executors.get(&view.framework.id).into_iter().flatten().for_each(|executor| used.add_executor(executor));
         offers.iter().for_each(|offer| offered.add(&offer.holder.agent_id, &offer.holder.role, &offer.resources));
         get_frameworks::Framework {
             framework_info: view.framework.info.clone(),

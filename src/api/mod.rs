@@ -1,8 +1,11 @@
 //! The APIs, with no transport: a call and its caller go in, and a reply or a stream of events comes out.
 
 mod agent;
+mod agent_state;
 mod agent_views;
+mod executors;
 pub mod files;
+mod legacy;
 mod master;
 mod master_views;
 mod roles;
@@ -36,6 +39,8 @@ pub enum ApiError {
     Conflict(Box<dyn std::error::Error + Send + Sync>),
     #[error("{0} is not supported")]
     Unsupported(&'static str),
+    #[error("{0}")]
+    Busy(Box<dyn std::error::Error + Send + Sync>),
     #[error("the daemon is shutting down")]
     Unavailable(#[from] process::Discarded),
     #[error("{0}")]
@@ -56,7 +61,7 @@ impl ApiError {
             Self::Conflict(_) => 409,
             Self::Io(_) => 500,
             Self::Unsupported(_) => 501,
-            Self::Unavailable(_) => 503,
+            Self::Busy(_) | Self::Unavailable(_) => 503,
         }
     }
 }

@@ -182,6 +182,7 @@ pub fn roles(snapshot: &Snapshot) -> Vec<v1::Role> {
     configured.chain(&reserved).chain(subscribed).for_each(|role| note(role, &Resources::default()));
     let tasks = snapshot.frameworks.iter().flat_map(|view| &view.tasks).filter(|task| !task.state.is_terminal());
     tasks.for_each(|task| note(&task.role, &task.resources));
+    snapshot.executors.iter().for_each(|executor| note(&executor.role, &executor.resources));
     snapshot.offers.iter().for_each(|offer| note(&offer.holder.role, &offer.resources));
     for framework in snapshot.frameworks.iter().map(|view| &view.framework) {
         framework.roles.iter().for_each(|role| roles.entry(role.clone()).or_default().0.push(framework.id.clone()));

@@ -75,16 +75,22 @@ pub struct Args {
     /// The longest wait before registering again; it doubles with each failure
     #[arg(long, value_name = "DURATION", default_value = "1secs", value_parser = duration::parse)]
     registration_backoff_factor: Duration,
-    /// How long a launch may take
+    /// How long a launch may take, up to a custom executor's subscription
     #[arg(long, value_name = "DURATION", default_value = "1mins", value_parser = duration::parse_positive)]
     executor_registration_timeout: Duration,
-    /// A task with no kill policy gets two seconds less than this between SIGTERM and SIGKILL
+    /// How long a custom executor has to subscribe again after the agent has restarted
+    #[arg(long, value_name = "DURATION", default_value = "2secs", value_parser = duration::parse_positive)]
+    executor_reregistration_timeout: Duration,
+    /// How often a custom executor's stream has a heartbeat
+    #[arg(long, value_name = "DURATION", default_value = "30mins", value_parser = duration::parse_positive)]
+    http_heartbeat_interval: Duration,
+    /// How long an executor has to shut down. A task with no kill policy gets two seconds less from SIGTERM to SIGKILL
     #[arg(long, value_name = "DURATION", default_value = "5secs", value_parser = duration::parse)]
     executor_shutdown_grace_period: Duration,
     /// How long each step of destroying a container may take
     #[arg(long, value_name = "DURATION", default_value = "1mins", value_parser = duration::parse_positive)]
     cgroups_destroy_timeout: Duration,
-    /// How many ended tasks of each framework are remembered
+    /// How many ended tasks, and how many executors, of each framework are remembered
     #[arg(long, value_name = "N", default_value_t = 150)]
     max_completed_executors_per_framework: usize,
     #[command(flatten)]
@@ -135,13 +141,12 @@ pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
         tracing::info!("agent listening at {address}, with {resources}");
         process::detach(http::serve_agent(listener, api));
         tokio::select! {
-                    biased;
-                    Ok(error) = halted => Err(error.into()),
-                    () = stop => {
-         daemon::flush_spans(&agent.instruments).await;
-         Ok(ExitCode::SUCCESS)
+            biased;
+            Ok(error) = halted => return Err(error.into()),
+            () = stop => {}
         }
-                }
+        daemon::flush_spans(&agent.instruments).await;
+        Ok(ExitCode::SUCCESS)
     })
 }
 
@@ -174,6 +179,8 @@ impl Args {
             environment,
             registration_backoff: self.registration_backoff_factor,
             launch_timeout: self.executor_registration_timeout,
+            executor_reregistration_timeout: self.executor_reregistration_timeout,
+            executor_heartbeat_interval: self.http_heartbeat_interval,
             executor_shutdown_grace_period: self.executor_shutdown_grace_period,
             recovery_timeout: self.recovery_timeout,
             max_completed_executors_per_framework: self.max_completed_executors_per_framework,

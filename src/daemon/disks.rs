@@ -2,15 +2,17 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{chown, symlink};
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use agent::host::{Attachment, Disks, VolumeChange};
-use containerizer::host::{HostStep, Identity};
+use containerizer::host::HostStep;
 use futures::FutureExt;
+use nix::unistd::Uid;
 use process::blocking;
 use protocol::resources::{Resource, SourceType};
 
+use super::links;
 use super::storage::{LoopDisk, Pool};
 
 pub struct LocalDisks(pub Vec<Pool>);
@@ -40,18 +42,12 @@ impl Disks for LocalDisks {
         .boxed_local()
     }
 
-    fn attach(&self, sandbox: &Path, volumes: Vec<Attachment>, user: Option<Identity>) -> HostStep<()> {
-        let sandbox = sandbox.to_owned();
-        blocking(move || {
-            // Deepest first, so that no link is ever made through another, into a volume that a task has written.
-            let mut volumes: Vec<_> = volumes.iter().collect();
-            volumes.sort_by_key(|volume| std::cmp::Reverse(volume.path.components().count()));
-            volumes.into_iter().try_for_each(|volume| {
-                attach(&sandbox, volume, user.as_ref())
-                    .map_err(|error| io::Error::new(error.kind(), format!("volume {}: {error}", volume.path.display())))
-            })
-        })
-        .boxed_local()
+    fn attach(&self, sandbox: &Path, volumes: Vec<Attachment>) -> HostStep<()> {
+        for_each_volume(sandbox, volumes, attach)
+    }
+
+    fn detach(&self, sandbox: &Path, volumes: Vec<Attachment>) -> HostStep<()> {
+        for_each_volume(sandbox, volumes, |sandbox, volume| links::remove(sandbox, &volume.path))
     }
 
     fn place_of(&self, pool: &Resource, target: SourceType, id: &str) -> io::Result<PathBuf> {
@@ -97,15 +93,24 @@ fn apply(change: &VolumeChange) -> io::Result<()> {
     }
 }
 
-/// The volume becomes the task's user's. A shared one does only while it is empty, so that it is not taken from others.
-fn attach(
+fn for_each_volume(
     sandbox: &Path,
-    Attachment { folder, path, is_shared }: &Attachment,
-    user: Option<&Identity>,
-) -> io::Result<()> {
-    let link = sandbox.join(path);
-    link.parent().map_or(Ok(()), fs::create_dir_all)?;
-    let is_untouched = fs::read_dir(folder)?.next().is_none();
-    user.filter(|_| !is_shared || is_untouched).map_or(Ok(()), |user| chown(folder, Some(user.uid), Some(user.gid)))?;
-    symlink(folder, link)
+    volumes: Vec<Attachment>,
+    work: fn(&Path, &Attachment) -> io::Result<()>,
+) -> HostStep<()> {
+    let sandbox = sandbox.to_owned();
+    let named = |volume: &Attachment, error: io::Error| {
+        io::Error::new(error.kind(), format!("volume {}: {error}", volume.path.display()))
+    };
+    blocking(move || volumes.iter().try_for_each(|volume| work(&sandbox, volume).map_err(|error| named(volume, error))))
+        .boxed_local()
+}
+
+/// The volume becomes the sandbox's owner's. A shared one does only while it is empty, so that it is not taken from others.
+fn attach(sandbox: &Path, Attachment { folder, path, is_shared, .. }: &Attachment) -> io::Result<()> {
+    let (owner, is_untouched) = (fs::metadata(sandbox)?, fs::read_dir(folder)?.next().is_none());
+    if owner.uid() != Uid::effective().as_raw() && (!is_shared || is_untouched) {
+        chown(folder, Some(owner.uid()), Some(owner.gid()))?;
+    }
+    links::make(sandbox, path, folder)
 }

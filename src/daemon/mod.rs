@@ -6,8 +6,10 @@ mod fetching;
 pub mod guest;
 mod host;
 mod instrumented;
+mod links;
 pub mod logging;
 mod master_flags;
+mod prober;
 mod sandboxes;
 mod storage;
 mod store;
@@ -175,6 +177,7 @@ pub fn start_agent(
         master: site.master,
         sandboxes: Rc::new(sandboxes::OnDisk),
         disks: Rc::new(disks::LocalDisks(pools)),
+        prober: Rc::new(prober::OnLoopback),
         containerizer,
         store,
         checkpoints,

@@ -22,6 +22,15 @@ impl Sandboxes for OnDisk {
         })
         .boxed_local()
     }
+
+    fn link(&self, sandbox: &Path, path: &Path, target: &Path) -> HostStep<()> {
+        let [sandbox, path, target] = [sandbox, path, target].map(Path::to_owned);
+        let named = move || {
+            super::links::make(&sandbox, &path, &target)
+                .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+        };
+        process::blocking(named).boxed_local()
+    }
 }
 
 fn make(sandbox: &Path, owner: Option<&Identity>) -> io::Result<()> {

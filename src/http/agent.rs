@@ -7,8 +7,8 @@ use actix_web::http::header::{self, ContentDisposition};
 use actix_web::{HttpResponse, mime};
 use bytes::Bytes;
 use futures::stream;
-use protocol::v1::FileInfo;
 use protocol::v1::agent::response::get_containers::Container;
+use protocol::v1::{FileInfo, executor};
 use protocol::wire::to_json_value;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -34,6 +34,7 @@ pub fn router(api: AgentApi) -> Router<AgentApi> {
         "/mesolith/trace" => system::trace,
         "/metrics/snapshot" => metrics,
         "/monitor/statistics" => containers,
+        "/state" => state,
         "/version" => system::version,
     };
     Router { api, process: "/slave(1)", routes }
@@ -45,9 +46,17 @@ async fn operator(api: &AgentApi, mut exchange: Exchange) -> Outcome {
 }
 
 async fn executor(api: &AgentApi, mut exchange: Exchange) -> Outcome {
-    let call = exchange.call().await?;
-    api.execute(&exchange.caller, &call)?;
-    Ok(HttpResponse::Accepted().finish())
+    let call: executor::Call = exchange.call().await?;
+    if call.r#type() != executor::call::Type::Subscribe {
+        api.execute(&exchange.caller, call).await?;
+        return Ok(HttpResponse::Accepted().finish());
+    }
+    let encoding = exchange.accepted()?;
+    Ok(exchange::records(HttpResponse::Ok(), encoding, api.subscribe_executor(&exchange.caller, call).await?))
+}
+
+async fn state(api: &AgentApi, exchange: Exchange) -> Outcome {
+    exchange::json(api.state(&exchange.caller).await?).await
 }
 
 async fn metrics(api: &AgentApi, exchange: Exchange) -> Outcome {

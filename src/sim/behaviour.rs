@@ -11,12 +11,18 @@ pub struct Behaviour {
     pub(crate) run_time: Duration,
     pub(crate) exit_code: u8,
     pub(crate) ignores_sigterm: bool,
+    pub(crate) is_executor: bool,
 }
 
 impl Behaviour {
     /// A process that exits with 0 after `run_time`, unless SIGTERM ends it first.
     pub fn runs_for(run_time: Duration) -> Self {
         Self { run_time: run_time.min(FOREVER), ..Self::default() }
+    }
+
+    /// A custom executor. It runs each task's command, or else its `data`, and leaves when it has been idle for a while.
+    pub fn executor() -> Self {
+        Self { is_executor: true, ..Self::runs_for(FOREVER) }
     }
 
     /// Exits with this code instead.
@@ -31,8 +37,8 @@ impl Behaviour {
         Self { ignores_sigterm: true, ..self }
     }
 
-    /// Reads a shell line of `sleep`, `exit`, `true`, `false`, `echo` and `trap '' TERM`, joined by `;`. Any other
-    /// command exits with 127, as one that is not found does.
+    /// Reads a shell line of `sleep`, `exit`, `true`, `false`, `echo`, `trap '' TERM` and `executor`, joined by `;`.
+    /// Any other command exits with 127, as one that is not found does.
     pub fn of_shell(line: &str) -> Self {
         let mut behaviour = Self::default();
         for command in line.split(';') {
@@ -41,6 +47,7 @@ impl Behaviour {
                 [] => behaviour.exit_code,
                 ["true"] | ["echo", ..] => 0,
                 ["false"] => 1,
+                ["executor"] => return Self::executor(),
                 ["exit", code] => return behaviour.exits_with(code.parse().unwrap_or(2)),
                 ["trap", "''", "TERM"] => {
                     behaviour.ignores_sigterm = true;

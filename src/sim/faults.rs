@@ -17,9 +17,9 @@ pub enum Fault {
     Partition { agent: usize, lasting: Duration },
     /// The schedulers of this name lose their connections, and cannot subscribe again for a time.
     SchedulerDisconnect { framework: String, lasting: Duration },
-    /// One of the agent's running tasks dies of SIGSEGV.
+    /// One of the agent's running tasks or executors dies of SIGSEGV.
     TaskCrash { agent: usize },
-    /// The agent's tasks do not end on SIGTERM.
+    /// The agent's tasks do not end on SIGTERM, and its custom executors ignore KILL and SHUTDOWN.
     IgnoreSigterm { agent: usize, lasting: Duration },
     /// A step of launching or destroying containers fails.
     StepFails { agent: usize, step: Step, lasting: Duration },
@@ -33,7 +33,7 @@ pub enum Fault {
     MasterRestart { lasting: Duration },
 }
 
-/// Something that an agent has its host do.
+/// Something that is done on an agent's host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -62,12 +62,19 @@ pub enum Step {
     Volume,
     /// A resource provider's making or destroying a disk.
     Disk,
+    /// Growing or shrinking an executor's container.
+    Resize,
+    /// A custom executor's subscribing to its agent.
+    Subscribe,
+    /// An HTTP or TCP check of a task.
+    Check,
 }
 
 impl Step {
     pub(crate) const LAUNCH: [Self; 7] =
         [Self::Sandbox, Self::Provision, Self::Prepare, Self::Fork, Self::Isolate, Self::Fetch, Self::Exec];
-    pub(crate) const OTHERS: [Self; 5] = [Self::Kill, Self::Cleanup, Self::Rootfs, Self::Volume, Self::Disk];
+    pub(crate) const OTHERS: [Self; 8] =
+        [Self::Kill, Self::Cleanup, Self::Rootfs, Self::Volume, Self::Disk, Self::Resize, Self::Subscribe, Self::Check];
 }
 
 impl Fault {

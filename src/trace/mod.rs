@@ -24,7 +24,17 @@ const FORMAT: u32 = 1;
 pub fn is_routine(span: &Span) -> bool {
     matches!(
         span.name,
-        "Ping" | "Pong" | "Sweep" | "Heartbeat" | "GetSnapshot" | "GetInfo" | "GetMetrics" | "Audit" | "Usage"
+        "Ping"
+            | "Pong"
+            | "Sweep"
+            | "Heartbeat"
+            | "GetSnapshot"
+            | "GetInfo"
+            | "GetMetrics"
+            | "Audit"
+            | "Usage"
+            | "Checked"
+            | "ExecutorHeartbeat"
     )
 }
 

@@ -1,15 +1,15 @@
 //! What the agent keeps on disk. Each record stands alone, so damage to one costs only what it describes.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use process::encoding;
 use process::store::Records;
 use protocol::operation::{Operation, OperationKey};
-use protocol::v1::{self, TaskStatus};
-use protocol::{ContainerId, Framework, Resources, Task, TaskKey};
+use protocol::{ContainerId, ExecutorKey, Resources, TaskKey, v1};
 use serde::{Deserialize, Serialize};
 
+use crate::executors::ExecutorRecord;
+use crate::run::{Driver, RunRecord};
 use crate::{Agent, AgentError};
 
 /// The version of the records below. Whoever opens the store refuses any other.
@@ -18,22 +18,8 @@ const IDENTITY: &str = "agent";
 const TOTAL: &str = "total";
 const OPERATIONS: &str = "operations/";
 const RUNS: &str = "runs/";
+const EXECUTORS: &str = "executors/";
 const LEAKS: &str = "leaks/";
-
-/// One run of a task. It is stored only if its framework checkpoints.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct RunRecord {
-    pub framework: Arc<Framework>,
-    /// Its `statuses` go as far as the first of `pending`.
-    pub task: Task,
-    pub container: ContainerId,
-    /// The updates that have not been acknowledged, oldest first.
-    pub pending: VecDeque<TaskStatus>,
-    /// The grace period of the kill that was asked for, if one was.
-    pub kill: Option<std::time::Duration>,
-    /// Nobody wants its updates any more.
-    pub is_abandoned: bool,
-}
 
 #[derive(Serialize, Deserialize)]
 pub struct TotalRecord {
@@ -49,6 +35,7 @@ pub struct Saved {
     pub operations: Vec<(u64, Operation)>,
     pub identity: Option<v1::AgentInfo>,
     pub runs: Vec<RunRecord>,
+    pub executors: Vec<ExecutorRecord>,
     pub leaks: BTreeMap<ContainerId, Resources>,
     /// The keys of records that could not be read.
     pub damaged: Vec<String>,
@@ -66,6 +53,8 @@ impl Saved {
                 Ok(())
             } else if key.starts_with(OPERATIONS) {
                 encoding::decode(bytes).map(|operation| saved.operations.push(operation))
+            } else if key.starts_with(EXECUTORS) {
+                encoding::decode(bytes).map(|executor| saved.executors.push(executor))
             } else if let Some(container) = key.strip_prefix(LEAKS) {
                 encoding::decode(bytes).map(|held| drop(saved.leaks.insert(container.into(), held)))
             } else {
@@ -77,6 +66,14 @@ impl Saved {
             }
         }
         Ok(saved)
+    }
+}
+
+fn key_of(record @ RunRecord { container, task, .. }: &RunRecord) -> String {
+    if record.driver() == Driver::Custom {
+        format!("{RUNS}{container}/{}", task.id)
+    } else {
+        format!("{RUNS}{container}")
     }
 }
 
@@ -103,14 +100,28 @@ impl Agent {
 
     pub(crate) fn save_run(&self, key: &TaskKey) {
         if let Some(run) = self.runs.get(key).filter(|run| run.record.framework.checkpoints()) {
-            self.journal.put(format!("{RUNS}{}", run.record.container), &run.record);
+            self.journal.put(key_of(&run.record), &run.record);
             self.session.hold_until(self.journal.synced());
         }
     }
 
     pub(crate) fn erase_run(&self, record: &RunRecord) {
         if record.framework.checkpoints() {
-            self.journal.delete(format!("{RUNS}{}", record.container));
+            self.journal.delete(key_of(record));
+            self.session.hold_until(self.journal.synced());
+        }
+    }
+
+    pub(crate) fn save_executor(&self, key: &ExecutorKey) {
+        if let Some(executor) = self.executors.get(key).filter(|executor| executor.record.framework.checkpoints()) {
+            self.journal.put(format!("{EXECUTORS}{}", executor.record.container), &executor.record);
+            self.session.hold_until(self.journal.synced());
+        }
+    }
+
+    pub(crate) fn erase_executor(&self, record: &ExecutorRecord) {
+        if record.framework.checkpoints() {
+            self.journal.delete(format!("{EXECUTORS}{}", record.container));
             self.session.hold_until(self.journal.synced());
         }
     }

@@ -26,8 +26,11 @@ pub struct Config {
     pub environment: BTreeMap<String, String>,
     /// The longest wait before the first retry of a registration. It doubles with each further one.
     pub registration_backoff: Duration,
-    /// How long a launch may take.
+    /// How long a launch may take, up to a custom executor's subscription.
     pub launch_timeout: Duration,
+    /// How long a custom executor has to subscribe again after a restart of the agent.
+    pub executor_reregistration_timeout: Duration,
+    pub executor_heartbeat_interval: Duration,
     pub executor_shutdown_grace_period: Duration,
     /// How long checkpointed tasks outlive the agent.
     pub recovery_timeout: Duration,
@@ -70,6 +73,8 @@ impl Default for Config {
             environment: BTreeMap::new(),
             registration_backoff: Duration::from_secs(1),
             launch_timeout: Duration::from_secs(60),
+            executor_reregistration_timeout: Duration::from_secs(2),
+            executor_heartbeat_interval: Duration::from_secs(1800),
             executor_shutdown_grace_period: Duration::from_secs(5),
             recovery_timeout: Duration::from_secs(900),
             max_completed_executors_per_framework: 150,

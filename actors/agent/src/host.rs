@@ -1,24 +1,30 @@
 //! What the agent needs of its host, beyond what its containerizer does.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use containerizer::host::{HostStep, Identity};
 use protocol::resources::{Resource, SourceType};
-use protocol::{ContainerId, Task};
+use protocol::{AgentId, ContainerId, FrameworkId};
 
 pub trait Sandboxes {
     /// Makes a sandbox that belongs to `user`, and points `latest` beside it there. Returns who the task must become,
     /// which is nobody else if there is no user or the agent already is that user.
     fn create(&self, sandbox: &Path, user: Option<&str>) -> HostStep<Option<Identity>>;
+
+    /// Makes `path`, in a sandbox that tasks may be at work in, a link to `target`.
+    fn link(&self, sandbox: &Path, path: &Path, target: &Path) -> HostStep<()>;
 }
 
 /// Persistent volumes, and the disks of resource providers. Each step can be done again after it was cut short.
 pub trait Disks {
     fn change_volume(&self, change: &VolumeChange) -> HostStep<()>;
 
-    /// Makes volumes appear in a new sandbox, for `user` to write to.
-    fn attach(&self, sandbox: &Path, volumes: Vec<Attachment>, user: Option<Identity>) -> HostStep<()>;
+    /// Makes volumes appear in a sandbox, for its owner to write to. Its tasks may be at work in it.
+    fn attach(&self, sandbox: &Path, volumes: Vec<Attachment>) -> HostStep<()>;
+
+    fn detach(&self, sandbox: &Path, volumes: Vec<Attachment>) -> HostStep<()>;
 
     /// Where a new disk of a pool will be mounted, or have its device.
     fn place_of(&self, pool: &Resource, target: SourceType, id: &str) -> io::Result<PathBuf>;
@@ -62,10 +68,24 @@ pub struct Attachment {
     /// Relative to the sandbox, and inside it.
     pub path: PathBuf,
     pub is_shared: bool,
+    pub is_read_only: bool,
 }
 
-/// Where Mesos puts a command task's sandbox.
-pub fn sandbox_path(work_dir: &Path, task: &Task, container: &ContainerId) -> PathBuf {
-    let Task { agent_id, framework_id, id, .. } = task;
-    work_dir.join(format!("slaves/{agent_id}/frameworks/{framework_id}/executors/{id}/runs/{container}"))
+/// Where Mesos puts the sandbox of an executor. A command task's has the task's name.
+pub fn sandbox_path(
+    work_dir: &Path,
+    agent: &AgentId,
+    framework: &FrameworkId,
+    name: &str,
+    run: &ContainerId,
+) -> PathBuf {
+    work_dir.join(format!("slaves/{agent}/frameworks/{framework}/executors/{name}/runs/{run}"))
+}
+
+/// Reaches a task's ports from inside its own network, and starts no process.
+pub trait Prober {
+    /// The status of the answer to a GET, after any redirects. Certificates are not verified.
+    fn get(&self, container: &ContainerId, pid: u32, url: &str) -> HostStep<u16>;
+
+    fn connect(&self, container: &ContainerId, pid: u32, address: SocketAddr) -> HostStep<()>;
 }

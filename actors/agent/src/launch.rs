@@ -1,105 +1,145 @@
 //! From the master's order to a running command.
 
 use std::io;
+use std::path::PathBuf;
 
 use containerizer::LaunchError;
 use containerizer::host::Identity;
-use containerizer::messages::{Destroy, Launch, Subject};
+use containerizer::messages::{Destroy, Launch, LaunchCommand, Subject, Wait};
 use futures::future::join;
-use process::{Handle, message};
+use process::{Handle, detach, message};
 use protocol::link::RunTask;
 use protocol::v1::task_status::{Reason, Source};
 use protocol::v1::{self, TaskState};
-use protocol::{ContainerId, Resources, Scalar, Task, TaskKey, ids, tags};
+use protocol::{ContainerId, Framework, Resources, Task, TaskKey, ids, tags};
 
-use crate::checkpoint::RunRecord;
-use crate::host::sandbox_path;
-use crate::updates::{Phase, Run};
-use crate::{Agent, environment, volumes};
+use crate::environment::{self, Tenant};
+use crate::run::{Phase, Run, RunRecord};
+use crate::verdict::Verdict;
+use crate::{Agent, volumes};
 
 /// The sandbox is made and the checkpoint is durable, so the task will be accounted for whatever happens next.
-struct Prepared(TaskKey, ContainerId, v1::CommandInfo, io::Result<Option<Identity>>);
+struct Prepared {
+    key: TaskKey,
+    container: ContainerId,
+    command: v1::CommandInfo,
+    /// With its secrets.
+    info: Option<Box<v1::ContainerInfo>>,
+    user: io::Result<Option<Identity>>,
+}
 struct Launched(TaskKey, ContainerId, Result<u32, LaunchError>);
 struct LaunchOverdue(TaskKey);
 
-message!(Prepared, about | it | tags!(it.0.0, it.0.1, it.1));
+message!(Prepared, about | it | tags!(it.key.0, it.key.1, it.container));
 message!(Launched, about | it | tags!(it.0.0, it.0.1, it.1));
 message!(LaunchOverdue, about | it | tags!(it.0.0, it.0.1));
 
-/// Mesos gives a command task's container this much more for its executor, and tasks are sized for that.
-pub fn executor_allowance() -> Resources {
-    Resources::scalar("cpus", Scalar::from_thousandths(100)) + &Resources::scalar("mem", Scalar::whole(32))
-}
-
 impl Agent {
-    pub(crate) fn run_task(&mut self, RunTask { framework, task, command }: RunTask) {
-        let key = task.key();
-        if self.runs.contains_key(&key)
-            || [key.0.as_str(), key.1.as_str(), task.agent_id.as_str()].into_iter().any(|id| ids::validate(id).is_err())
-        {
-            return tracing::error!("ignored an order to run task {:?}: its id is in use or not valid", key.1);
+    pub(crate) fn run_task(&mut self, RunTask { framework, task, command, container: info }: RunTask) {
+        if !self.can_take(&task) {
+            return;
         }
-        let container = ContainerId::from(self.cx.node().uuid().to_string());
-        let user = Some(command.user.as_deref().unwrap_or(&framework.info.user))
-            .filter(|user| self.config.switch_user && !user.is_empty());
-        let sandbox = self.make_sandbox(&task, &container, user);
-
-        let record = RunRecord {
-            framework,
-            task,
-            container: container.clone(),
-            pending: [].into(),
-            kill: None,
-            is_abandoned: false,
-        };
-        let mut run = Run::new(record, Phase::MakingSandbox);
-        run.launch_deadline = Some(self.cx.after(self.config.launch_timeout, LaunchOverdue(key.clone())));
+        let (key, container) = (task.key(), self.new_container_id());
+        let mut run = Run::new(RunRecord::new(framework, task, container.clone()), Phase::Queued);
+        let RunRecord { framework, task, .. } = &run.record;
+        let sandbox = self.make_sandbox(self.task_sandbox(&run.record), framework, Some(&command), &task.resources);
+        run.deadline = Some(self.cx.after(self.config.launch_timeout, LaunchOverdue(key.clone())));
         self.runs.insert(key.clone(), run);
         self.save_run(&key);
         let ready = join(sandbox, self.journal.synced());
-        self.cx.pipe(async move { Prepared(key, container, command, ready.await.0) });
+        self.cx.pipe(async move { Prepared { key, container, command, info, user: ready.await.0 } });
     }
 
-    fn make_sandbox(
+    /// Each of a task's ids becomes part of a path.
+    pub(crate) fn can_take(&self, task: &Task) -> bool {
+        let names = [task.framework_id.as_str(), task.id.as_str(), task.agent_id.as_str()];
+        let is_valid =
+            names.into_iter().chain(task.executor_id().map(|id| id.as_str())).all(|id| ids::validate(id).is_ok());
+        let can_take = is_valid && !self.runs.contains_key(&task.key());
+        if !can_take {
+            tracing::error!("ignored an order to run task {:?}: its id is in use or not valid", task.id);
+        }
+        can_take
+    }
+
+    pub(crate) fn new_container_id(&self) -> ContainerId {
+        self.cx.node().uuid().to_string().into()
+    }
+
+    /// With the volumes among `resources` attached. Resolves to whom the command must become.
+    pub(crate) fn make_sandbox(
         &self,
-        task: &Task,
-        container: &ContainerId,
-        user: Option<&str>,
+        path: PathBuf,
+        framework: &Framework,
+        command: Option<&v1::CommandInfo>,
+        resources: &Resources,
     ) -> impl Future<Output = io::Result<Option<Identity>>> + use<> {
-        let path = sandbox_path(&self.config.work_dir, task, container);
-        let (made, volumes) =
-            (self.sandboxes.create(&path, user), volumes::attachments(&self.config.work_dir, &task.resources));
+        let user = command.and_then(|command| command.user.as_deref()).unwrap_or(&framework.info.user);
+        let made = self.sandboxes.create(&path, Some(user).filter(|user| self.config.switch_user && !user.is_empty()));
+        let attached = self.attach(path, volumes::attachments(&self.config.work_dir, resources));
+        async move {
+            let user = made.await?;
+            attached.await.map(|()| user)
+        }
+    }
+
+    /// It does nothing until it is polled.
+    pub(crate) fn attach(
+        &self,
+        sandbox: PathBuf,
+        volumes: io::Result<Vec<crate::host::Attachment>>,
+    ) -> impl Future<Output = io::Result<()>> + use<> {
         let (disks, disk_work) = (self.disks.clone(), self.disk_work.clone());
         async move {
-            let (user, volumes) = (made.await?, volumes?);
-            if !volumes.is_empty() {
-                // An earlier operation of the same ACCEPT may still be making them.
-                disk_work.await;
-                disks.attach(&path, volumes, user.clone()).await?;
-            }
-            Ok(user)
+            let Some(volumes) = Some(volumes?).filter(|volumes| !volumes.is_empty()) else { return Ok(()) };
+            // An earlier operation of the same ACCEPT may still be making them.
+            disk_work.await;
+            disks.attach(&sandbox, volumes).await
         }
+    }
+
+    /// Starts a task of the default executor, in a container nested in the executor's.
+    pub(crate) fn launch_nested(&mut self, key: &TaskKey, info: v1::TaskInfo) {
+        self.runs[key].phase = Phase::Launched;
+        self.report(key, self.status(key, TaskState::TaskStarting, Source::Executor));
+        let record = &self.runs[key].record;
+        let mut command = info.command.unwrap_or_default();
+        command.user.take_if(|user| !self.config.switch_user || user.is_empty());
+        let subject = Subject { info: info.container, ..self.task_subject(record) };
+        let environment = environment::of_group_task(&self.config, &record.task);
+        self.follow_launch(key, self.containerizer.ask(LaunchCommand { subject, command, environment }));
+    }
+
+    fn follow_launch(
+        &self,
+        key: &TaskKey,
+        launched: impl Future<Output = Result<Result<u32, LaunchError>, process::Discarded>> + 'static,
+    ) {
+        let (key, container) = (key.clone(), self.runs[key].record.container.clone());
+        self.await_termination(key.clone(), container.clone());
+        let (agent, containerizer) = (self.cx.pid().clone(), self.containerizer.clone());
+        detach(async move {
+            let Ok(outcome) = launched.await else { return };
+            // A failure is reported with the container's termination, unless the launch was refused and there is none.
+            if outcome.is_ok() || matches!(containerizer.ask(Wait(container.clone())).await, Ok(None)) {
+                agent.tell(Launched(key, container, outcome));
+            }
+        });
     }
 
     /// The run that a message is about, unless that has ended since.
     pub(crate) fn live_run(&mut self, key: &TaskKey, container: &ContainerId) -> Option<&mut Run> {
-        self.runs.get_mut(key).filter(|run| run.record.container == *container && !run.record.task.state.is_terminal())
+        self.runs.get_mut(key).filter(|run| run.record.container == *container && run.record.is_live())
     }
 
-    pub(crate) fn subject_of(&self, RunRecord { task, container, .. }: &RunRecord) -> Subject {
-        Subject {
-            id: container.clone(),
-            resources: executor_allowance() + &task.resources,
-            sandbox: sandbox_path(&self.config.work_dir, task, container),
-            info: task.details.as_ref().and_then(|details| details.container.clone()),
-            ..Subject::default()
-        }
-    }
-
-    /// Reports whichever of TASK_STARTING and TASK_RUNNING is still to be reported.
+    /// Reports whichever of TASK_STARTING and TASK_RUNNING is still to be reported, and begins to watch the task.
     pub(crate) fn announce_start(&mut self, key: &TaskKey, pid: u32) {
-        let run = &mut self.runs[key];
-        (run.pid, run.launch_deadline) = (Some(pid), None);
+        let (now, run) = (self.now(), &mut self.runs[key]);
+        if run.pid.replace(pid).is_some() {
+            return;
+        }
+        run.deadline = None;
+        run.record.started.get_or_insert(now);
         for (from, to) in
             [(TaskState::TaskStaging, TaskState::TaskStarting), (TaskState::TaskStarting, TaskState::TaskRunning)]
         {
@@ -107,47 +147,56 @@ impl Agent {
                 self.report(key, self.status(key, to, Source::Executor));
             }
         }
+        self.start_checks(key, pid);
     }
 
-    fn fail_launch(&mut self, key: &TaskKey, state: TaskState, reason: Reason, cause: impl std::fmt::Display) {
+    fn fail_launch(&mut self, key: &TaskKey, verdict: Verdict) {
         self.counters.count("container_launch_errors");
-        let status = self.status(key, state, Source::Agent);
-        self.end(key, status.because(reason, format!("Failed to launch container: {cause}")));
+        self.pronounce(key, verdict);
     }
 }
 
 impl Handle<Prepared> for Agent {
-    fn handle(&mut self, Prepared(key, container, command, user): Prepared) {
+    fn handle(&mut self, Prepared { key, container, command, info, user }: Prepared) {
         if self.live_run(&key, &container).is_none() {
             return;
         }
-        let record = &self.runs[&key].record;
-        let subject = self.subject_of(record);
         let user = match user {
             Ok(user) => user,
-            Err(error) => {
-                let dropped = record.framework.capabilities.understood(TaskState::TaskDropped);
-                return self.fail_launch(&key, dropped, Reason::ExecutorTerminated, error);
-            }
+            Err(error) => return self.fail_launch(&key, Verdict::dropped(error)),
         };
-        let program = environment::program(&self.config, record, &command, subject.sandbox.clone(), user);
-        match program {
+        let record @ RunRecord { framework, task, .. } = &self.runs[&key].record;
+        let subject = self.task_subject(record);
+        let tenant = Tenant {
+            config: &self.config,
+            framework,
+            agent_id: &task.agent_id,
+            name: task.id.as_str(),
+            sandbox: &subject.sandbox,
+            shutdown_grace: self.config.executor_shutdown_grace_period,
+        };
+        match tenant.program(Some(&command), environment::of_task(task), user) {
             Ok(program) => {
                 self.runs[&key].phase = Phase::Launched;
-                let launched = self.containerizer.ask(Launch { subject, program, uris: command.uris });
-                self.await_termination(key.clone(), container.clone());
-                self.cx.pipe_ok(launched, move |outcome| Launched(key, container, outcome));
+                let subject = Subject { info: info.or(subject.info), ..subject };
+                self.follow_launch(&key, self.containerizer.ask(Launch { subject, program, uris: command.uris }));
             }
-            Err(error) => self.fail_launch(&key, TaskState::TaskFailed, Reason::ExecutorTerminated, error),
+            Err(error) => {
+                let verdict = Verdict { reason: Some(Reason::ExecutorTerminated), ..Verdict::launch_failed(error) };
+                self.fail_launch(&key, verdict);
+            }
         }
     }
 }
 
 impl Handle<Launched> for Agent {
-    /// A failure is reported with the container's termination.
     fn handle(&mut self, Launched(key, container, outcome): Launched) {
-        if let (Some(_), Ok(pid)) = (self.live_run(&key, &container), outcome) {
-            self.announce_start(&key, pid);
+        match outcome {
+            _ if self.live_run(&key, &container).is_none() => {}
+            Ok(pid) => self.announce_start(&key, pid),
+            Err(refusal) => {
+                self.fail_launch(&key, Verdict { source: Source::Executor, ..Verdict::launch_failed(refusal) })
+            }
         }
     }
 }
@@ -155,13 +204,8 @@ impl Handle<Launched> for Agent {
 impl Handle<LaunchOverdue> for Agent {
     fn handle(&mut self, LaunchOverdue(key): LaunchOverdue) {
         let run = &mut self.runs[&key];
-        if run.phase == Phase::MakingSandbox {
-            return self.fail_launch(
-                &key,
-                TaskState::TaskFailed,
-                Reason::ExecutorRegistrationTimeout,
-                "its sandbox or checkpoint was not written in time",
-            );
+        if run.phase == Phase::Queued {
+            return self.fail_launch(&key, Verdict::overdue(self.config.launch_timeout));
         }
         run.phase = Phase::Overdue;
         self.containerizer.tell(Destroy(run.record.container.clone()));

@@ -1,22 +1,29 @@
 //! The agent: runs one host's tasks, reports on them reliably, and finds them again after a restart.
 //!
-//! This crate is internal to mesolith. Command tasks have no executor process: this actor drives them, and reports
-//! them as Mesos's command executor would.
+//! This crate is internal to mesolith. Command tasks and task groups have no executor process: this actor drives
+//! them, and reports them as Mesos's own executors would.
 
 mod checkpoint;
+mod checks;
 mod config;
 mod ending;
 mod environment;
+mod executors;
+mod history;
 pub mod host;
 mod launch;
+mod leaks;
 mod operations;
 mod recovery;
+mod run;
 mod session;
 pub mod snapshot;
+mod subjects;
 mod updates;
+mod verdict;
 mod volumes;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use containerizer::Containerizer;
@@ -28,13 +35,14 @@ use process::{Context, Map, Node, Pid};
 use protocol::link::{ToAgent, ToMaster};
 use protocol::metrics::Counters;
 use protocol::operation::OperationKey;
-use protocol::{ContainerId, FrameworkId, Resources, TaskKey, v1};
+use protocol::{ContainerId, ExecutorKey, Resources, TaskKey, v1};
 
 pub use checkpoint::FORMAT;
 pub use config::{Config, Reconfiguration};
 pub use ending::Shutdown;
-pub use launch::executor_allowance;
+pub use executors::{ExecutorCall, ExecutorError, SubscribeExecutor};
 pub use recovery::AgentError;
+pub use subjects::executor_allowance;
 pub use volumes::{folder_of, pool};
 
 /// What an agent is built from.
@@ -42,6 +50,7 @@ pub struct Parts {
     pub master: Rc<dyn Dialer<ToMaster, ToAgent>>,
     pub sandboxes: Rc<dyn host::Sandboxes>,
     pub disks: Rc<dyn host::Disks>,
+    pub prober: Rc<dyn host::Prober>,
     pub containerizer: containerizer::Parts,
     pub store: Rc<dyn Store>,
     /// What the store held at the start.
@@ -57,6 +66,7 @@ pub struct Agent {
     session: session::Session,
     sandboxes: Rc<dyn host::Sandboxes>,
     disks: Rc<dyn host::Disks>,
+    prober: Rc<dyn host::Prober>,
     disk_work: operations::DiskWork,
     /// What was declared, as operations have converted it.
     total: Resources,
@@ -65,8 +75,9 @@ pub struct Agent {
     containerizer: Pid<Containerizer>,
     journal: Journal,
     /// A task stays here until its end has been acknowledged.
-    runs: Map<TaskKey, updates::Run>,
-    history: Map<FrameworkId, VecDeque<snapshot::RunView>>,
+    runs: Map<TaskKey, run::Run>,
+    executors: Map<ExecutorKey, executors::ExecutorRun>,
+    history: history::History,
     /// What failed destroys still hold. It is withheld from offers until a retry succeeds.
     leaks: BTreeMap<ContainerId, Resources>,
     counters: Counters,
@@ -98,13 +109,15 @@ impl Agent {
                 started: node.now(),
                 sandboxes: parts.sandboxes,
                 disks: parts.disks,
+                prober: parts.prober,
                 disk_work: operations::no_disk_work(),
                 total,
                 operations: BTreeMap::new(),
                 containerizer: containerizer.clone(),
                 journal: Journal::new(parts.store),
                 runs: Map::default(),
-                history: Map::default(),
+                executors: Map::default(),
+                history: history::History::new(config.max_completed_executors_per_framework),
                 leaks: BTreeMap::new(),
                 counters: Counters::new(snapshot::COUNTERS),
                 halt: Some(halt),
@@ -119,10 +132,6 @@ impl Agent {
 
     fn now(&self) -> Timestamp {
         self.cx.node().now()
-    }
-
-    fn withheld(&self) -> Resources {
-        self.leaks.values().sum()
     }
 
     fn halt(&mut self, error: AgentError) {

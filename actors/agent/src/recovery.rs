@@ -9,7 +9,7 @@ use protocol::{ContainerId, Resources, v1};
 
 use crate::checkpoint::{Saved, TotalRecord};
 use crate::operations::Tracked;
-use crate::updates::{Phase, Run};
+use crate::run::{Driver, Phase, Run};
 use crate::{Agent, Config, Reconfiguration};
 
 #[derive(Debug, thiserror::Error)]
@@ -79,8 +79,12 @@ pub fn total(config: &Config, saved: Option<&TotalRecord>) -> Result<Resources, 
 struct ContainersRecovered(Result<Vec<(ContainerId, u32)>, RecoveryError>);
 message!(ContainersRecovered);
 
+fn has_container(run: &Run) -> bool {
+    run.record.is_live() && run.record.driver() != Driver::Custom
+}
+
 impl Agent {
-    pub(crate) fn recover(&mut self, Saved { runs, leaks, damaged, operations, .. }: Saved) {
+    pub(crate) fn recover(&mut self, Saved { runs, executors, leaks, damaged, operations, .. }: Saved) {
         for key in damaged {
             self.counters.count("recovery_errors");
             self.journal.delete(key);
@@ -91,8 +95,10 @@ impl Agent {
             .map(|(serial, operation)| (operation.key, Tracked::new(serial, operation)))
             .collect();
         self.runs = runs.into_iter().map(|record| (record.task.key(), Run::new(record, Phase::Recovered))).collect();
-        let live = self.runs.values().map(|run| &run.record).filter(|record| !record.task.state.is_terminal());
-        let mut wanted: Vec<_> = live.map(|record| self.subject_of(record)).collect();
+        self.recall_executors(executors);
+        let mut wanted: Vec<_> = self.executors.values().map(|executor| self.executor_subject(executor)).collect();
+        let tasks = self.runs.values().filter(|run| has_container(run));
+        wanted.extend(tasks.map(|run| self.task_subject(&run.record)));
         wanted.extend(
             self.leaks.keys().map(|id| containerizer::messages::Subject { id: id.clone(), ..Default::default() }),
         );
@@ -107,15 +113,17 @@ impl Handle<ContainersRecovered> for Agent {
             Err(error) => return self.halt(error.into()),
         };
         self.leaks.keys().for_each(|container| self.forget_container(container.clone()));
-        let live = self.runs.iter().filter(|(_, run)| !run.record.task.state.is_terminal());
-        for (key, record) in live.map(|(key, run)| (key.clone(), run.record.clone())).collect::<Vec<_>>() {
-            if let Some(pid) = started.get(&record.container) {
-                self.announce_start(&key, *pid);
-            }
-            self.await_termination(key, record.container.clone());
-            if let Some(grace) = record.kill {
-                self.terminate(record.container, grace);
-            }
+        for key in self.keys_where(has_container) {
+            let (container, kill) = (self.runs[&key].record.container.clone(), self.runs[&key].record.kill);
+            started.get(&container).into_iter().for_each(|pid| self.announce_start(&key, *pid));
+            self.await_termination(key, container.clone());
+            kill.into_iter().for_each(|grace| self.terminate(container.clone(), grace));
+        }
+        for key in self.keys_where(|run| run.record.is_abandoned && run.record.driver() == Driver::Custom) {
+            self.insist_on_kill(&key);
+        }
+        for key in self.executors.keys().cloned().collect::<Vec<_>>() {
+            self.resume_executor(&key, started.get(&self.executors[&key].record.container).copied());
         }
         self.resume_operations();
         self.connect();

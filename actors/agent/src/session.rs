@@ -17,6 +17,8 @@ use crate::{Agent, AgentError, Config};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(60);
+/// Executors' messages are dropped while so many others wait for the master.
+const BUSY: usize = 1000;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
 
 pub struct Session {
@@ -63,6 +65,12 @@ impl Session {
     /// Without a link the message is dropped: the next registration tells the master everything.
     pub fn send(&self, message: ToMaster) {
         self.enqueue(Outgoing::Message(Parcel { cause: trace::current(), message }));
+    }
+
+    /// For what may be lost. Returns whether it is on its way.
+    pub fn send_unless_busy(&self, message: ToMaster) -> bool {
+        let has_room = self.line.as_ref().is_some_and(|line| line.queue.len() + line.direct.backlog() < BUSY);
+        has_room.then(|| self.send(message)).is_some()
     }
 
     /// Whatever is sent after this waits for `event`.
@@ -128,8 +136,10 @@ impl Agent {
     fn registration(&self) -> Registration {
         let records = || self.runs.values().map(|run| &run.record);
         let operations = || self.operations.values().map(|tracked| &tracked.operation);
-        let frameworks =
-            records().map(|record| &record.framework).chain(operations().flat_map(|operation| &operation.framework));
+        let executors = || self.executors.values().map(|executor| &executor.record);
+        let frameworks = (records().map(|record| &record.framework))
+            .chain(executors().map(|record| &record.framework))
+            .chain(operations().flat_map(|operation| &operation.framework));
         let frameworks: Map<_, _> = frameworks.map(|framework| (&framework.id, framework)).collect();
         Registration {
             info: self.info.clone(),
@@ -139,6 +149,7 @@ impl Agent {
             operations: operations().cloned().collect(),
             providers: self.config.providers.iter().map(|(info, _)| info.clone()).collect(),
             withheld: self.withheld(),
+            executors: Some(executors().map(|record| (record.executor.clone(), record.is_abandoned)).collect()),
             frameworks: frameworks.into_values().cloned().collect(),
             tasks: records().map(|record| record.task.clone()).collect(),
             abandoned: records().filter(|record| record.is_abandoned).map(|record| record.task.key()).collect(),
@@ -216,6 +227,9 @@ impl Handle<FromMaster> for Agent {
             ToAgent::Kill { framework_id, task_id, grace } => self.kill_task(&(framework_id, task_id), grace),
             ToAgent::Abandon { framework_id, task_id } => self.abandon_task((framework_id, task_id)),
             ToAgent::Acknowledge { framework_id, task_id, uuid } => self.acknowledge(&(framework_id, task_id), &uuid),
+            ToAgent::Assign(framework, assignment) => self.assign(&framework, *assignment),
+            ToAgent::ShutDown { executor, is_abandoned } => self.shut_down_executor(&executor, is_abandoned),
+            ToAgent::Message(executor, data) => self.pass_message_on(&executor, data),
             ToAgent::Apply(operation) => self.apply(*operation),
             ToAgent::AcknowledgeOperation(key) => self.acknowledge_operation(key),
             ToAgent::FrameworkUpdated(framework) => self.update_framework(&framework),

@@ -4,46 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use process::time::Backoff;
-use process::{Handle, Timer, message};
+use process::{Handle, message};
 use protocol::link::ToMaster;
 use protocol::v1::task_status::Source;
 use protocol::v1::{self, TaskState, TaskStatus};
-use protocol::{Framework, TaskKey, tags};
+use protocol::{ContainerId, Framework, TaskKey, tags};
 
 use crate::Agent;
-use crate::checkpoint::RunRecord;
+use crate::checks::no_reading;
+use crate::run::{Offence, Run};
 use crate::snapshot::RunView;
 
 pub const RETRY: Backoff = Backoff::new(Duration::from_secs(10), Duration::from_secs(600));
-const MAX_COMPLETED_FRAMEWORKS: usize = 50;
-
-pub struct Run {
-    pub record: RunRecord,
-    pub phase: Phase,
-    /// Of the command, once it runs.
-    pub pid: Option<u32>,
-    /// Gives up on the launch.
-    pub launch_deadline: Option<Timer>,
-    retry: Option<Timer>,
-    backoff: Backoff,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Phase {
-    /// The containerizer has not heard of it yet.
-    MakingSandbox,
-    Launched,
-    /// It was launched before the agent restarted.
-    Recovered,
-    /// Its container is being destroyed, because it took too long to launch.
-    Overdue,
-}
-
-impl Run {
-    pub fn new(record: RunRecord, phase: Phase) -> Self {
-        Self { record, phase, pid: None, launch_deadline: None, retry: None, backoff: RETRY }
-    }
-}
 
 struct Retry(TaskKey);
 message!(Retry, about | it | tags!(it.0.0, it.0.1));
@@ -55,23 +27,31 @@ impl Handle<Retry> for Agent {
 }
 
 impl Agent {
-    /// A status as Mesos's command executor would report it.
+    /// A status as Mesos's own executors would report it.
     pub(crate) fn status(&self, key: &TaskKey, state: TaskState, source: Source) -> TaskStatus {
         let Run { record, pid, .. } = &self.runs[key];
+        let check = record.task.details.as_ref().and_then(|details| details.check.as_deref());
+        TaskStatus {
+            executor_id: Some(record.task.executor_id().cloned().unwrap_or_else(|| (&record.task.id).into())),
+            uuid: Some(self.cx.node().uuid().into()),
+            container_status: Some(Box::new(self.container_status(&record.container, *pid))),
+            healthy: (record.offence == Some(Offence::Unhealthy)).then_some(false),
+            check_status: check
+                .filter(|_| source == Source::Executor)
+                .map(|check| Box::new(no_reading(check.r#type()))),
+            ..record.task.status(state, source, self.now())
+        }
+    }
+
+    pub(crate) fn container_status(&self, container: &ContainerId, pid: Option<u32>) -> v1::ContainerStatus {
         let ip = self.config.address.ip();
         let protocol = if ip.is_ipv4() { v1::network_info::Protocol::IPv4 } else { v1::network_info::Protocol::IPv6 };
         let address = v1::network_info::IpAddress { protocol: Some(protocol.into()), ip_address: Some(ip.to_string()) };
-        let container = v1::ContainerStatus {
-            container_id: Some(record.container.to_wire()),
+        v1::ContainerStatus {
+            container_id: Some(container.to_wire()),
             network_infos: vec![v1::NetworkInfo { ip_addresses: vec![address], ..Default::default() }],
-            executor_pid: *pid,
+            executor_pid: pid,
             cgroup_info: None,
-        };
-        TaskStatus {
-            executor_id: Some((&record.task.id).into()),
-            uuid: Some(self.cx.node().uuid().into()),
-            container_status: Some(Box::new(container)),
-            ..record.task.status(state, source, self.now())
         }
     }
 
@@ -80,6 +60,7 @@ impl Agent {
         let record = &mut self.runs[key].record;
         let (state, is_first) = (status.state(), record.pending.is_empty());
         record.task.advance(state);
+        self.counters.count("valid_status_updates");
         if record.is_abandoned {
             record.task.record(&status);
             return if state.is_terminal() {
@@ -122,6 +103,7 @@ impl Agent {
             self.runs[&key].record.framework = framework.clone();
             self.save_run(&key);
         }
+        self.update_executors_of(framework);
         self.resend_updates(|run| run.record.framework.id == framework.id);
         self.resend_outcomes(|operation| operation.listener().is_some_and(|(own, _)| own.id == framework.id));
     }
@@ -151,13 +133,9 @@ impl Agent {
     pub(crate) fn retire(&mut self, key: &TaskKey) {
         let Some(run) = self.runs.swap_remove(key) else { return };
         self.erase_run(&run.record);
-        let history = self.history.entry(key.0.clone()).or_default();
-        history.push_back(RunView::of(&run));
-        if history.len() > self.config.max_completed_executors_per_framework {
-            history.pop_front();
+        if run.record.task.executor_id().is_none() {
+            self.counters.count("executors_terminated");
         }
-        if self.history.len() > MAX_COMPLETED_FRAMEWORKS {
-            self.history.shift_remove_index(0);
-        }
+        self.history.add_task(RunView::of(&run));
     }
 }

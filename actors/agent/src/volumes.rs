@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use protocol::ids::ResourceProviderId;
 use protocol::operation::Conversion;
 use protocol::resources::{Disk, Kind, Reservation, Resource, Source, SourceType, Value};
-use protocol::{Resources, Role, Scalar};
+use protocol::{Resources, Role, Scalar, v1};
 
 use crate::host::{Attachment, VolumeChange};
 
@@ -46,26 +46,20 @@ pub fn changes(work_dir: &Path, Conversion { consumed, converted }: &Conversion)
 
 /// The volumes among a task's resources, and where in its sandbox it wants each.
 pub fn attachments(work_dir: &Path, resources: &Resources) -> io::Result<Vec<Attachment>> {
-    let volumes = resources.iter().filter_map(|resource| Some((folder_of(work_dir, resource.kind())?, resource)));
-    let attach = |(folder, resource): (PathBuf, Resource)| {
-        let path = resource
-            .kind()
-            .disk
-            .as_ref()
-            .and_then(|disk| Some(PathBuf::from(&disk.volume.0.as_ref()?.container_path)))
-            .unwrap_or_default();
-        let is_inside = path.file_name().is_some()
-            && path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-        let attachment = is_inside.then(|| Attachment {
-            folder,
-            path: path.components().collect(),
-            is_shared: resource.kind().shared,
-        });
-        attachment.ok_or_else(|| {
-            io::Error::other(format!("the 'container_path' of {resource} must be a relative path inside the sandbox"))
-        })
-    };
-    volumes.map(attach).collect()
+    resources.iter().filter_map(|resource| attachment(work_dir, &resource)).collect()
+}
+
+/// `None` for what is no volume.
+pub fn attachment(work_dir: &Path, resource: &Resource) -> Option<io::Result<Attachment>> {
+    let (folder, volume) = (folder_of(work_dir, resource.kind())?, resource.kind().disk.as_ref()?.volume.0.as_ref());
+    let path = Path::new(volume.map_or("", |volume| &volume.container_path));
+    let path: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
+    if path.file_name().is_none() || !path.components().all(|part| matches!(part, Component::Normal(_))) {
+        let fault = format!("the 'container_path' of {resource} must be a relative path inside the sandbox");
+        return Some(Err(io::Error::other(fault)));
+    }
+    let is_read_only = volume.is_some_and(|volume| volume.mode() == v1::volume::Mode::Ro);
+    Some(Ok(Attachment { folder, path, is_shared: resource.kind().shared, is_read_only }))
 }
 
 /// A provider's RAW disk, which can be cut into any sizes.

@@ -6,6 +6,7 @@
 mod accept;
 mod agents;
 mod config;
+mod executors;
 mod frameworks;
 mod metrics;
 mod offers;
@@ -31,6 +32,7 @@ use registrar::{Registrar, Registry};
 
 pub use agents::AgentConnected;
 pub use config::Config;
+pub use executors::holder_of_executor;
 pub use frameworks::{CallError, SchedulerCall, StreamId, Subscribe, Teardown};
 pub use metrics::GetMetrics;
 pub use operations::{Operate, OperateError};

@@ -6,13 +6,16 @@ use protocol::metrics::Metrics;
 
 use crate::Master;
 use crate::agents::Absence;
-use crate::tasks::held_by;
 
 pub const COUNTERS: &[&str] = &[
     "dropped_messages",
+    "invalid_executor_to_framework_messages",
+    "invalid_framework_to_executor_messages",
     "invalid_status_update_acknowledgements",
     "invalid_status_updates",
     "messages_decline_offers",
+    "messages_executor_to_framework",
+    "messages_exited_executor",
     "messages_framework_to_executor",
     "messages_kill_task",
     "messages_launch_tasks",
@@ -38,6 +41,8 @@ pub const COUNTERS: &[&str] = &[
     "tasks_gone",
     "tasks_killed",
     "tasks_lost",
+    "valid_executor_to_framework_messages",
+    "valid_framework_to_executor_messages",
     "valid_status_update_acknowledgements",
     "valid_status_updates",
 ];
@@ -72,10 +77,10 @@ impl Handle<GetMetrics> for Master {
 
         let out_of_touch = self.frameworks.values().flat_map(|state| state.unreachable_tasks.values());
         metrics.set_count("master/tasks_unreachable", out_of_touch.filter(|task| !task.state.is_terminal()).count());
-        let tasks = || self.frameworks.values().flat_map(|state| state.tasks.values()).map(|live| &live.task);
-        metrics.add_live_tasks("master", tasks().map(|task| task.state));
+        let tasks = self.frameworks.values().flat_map(|state| state.tasks.values()).map(|live| &live.task);
+        metrics.add_live_tasks("master", tasks.map(|task| task.state));
         let total = self.agents.known.values().map(|agent| agent.total.quantities()).sum();
-        let used = tasks().fold(Resources::default(), |used, task| used + &held_by(task));
+        let used: Resources = self.uses().map(|(_, resources)| resources).sum();
         metrics.add_resources("master", &total, &used.quantities());
         metrics
     }

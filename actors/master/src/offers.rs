@@ -49,10 +49,10 @@ impl Handle<Offers> for Master {
             state.offers.insert(id.clone());
             agent.offers.push(id.clone());
             let view = OfferView { id, holder, resources, made: now };
-            by_framework
-                .entry(view.holder.framework_id.clone())
-                .or_default()
-                .push(view.to_wire(&state.framework, &agent.host));
+            let own = agent.live_executors().filter(|executor| executor.framework_id == view.holder.framework_id);
+            let executor_ids = own.map(|executor| executor.id().clone()).collect();
+            let offer = v1::Offer { executor_ids, ..view.to_wire(&state.framework, &agent.host) };
+            by_framework.entry(view.holder.framework_id.clone()).or_default().push(offer);
             let OfferView { id, holder, resources, made } = view;
             let timeout = self.config.offer_timeout.map(|timeout| self.cx.after(timeout, OfferTimedOut(id.clone())));
             self.offers.insert(id, Offer { holder, resources, made, _timeout: timeout });

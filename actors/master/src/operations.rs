@@ -70,7 +70,8 @@ impl Master {
     pub(crate) fn in_use_on(&self, id: &AgentId) -> Resources {
         let agent = &self.agents.known[id];
         let tasks = agent.tasks.iter().map(|(framework, task)| &self.frameworks[framework].tasks[task].task);
-        tasks.fold(agent.withheld(), |in_use, task| in_use + &crate::tasks::held_by(task))
+        let others = agent.live_executors().fold(agent.withheld(), |in_use, executor| in_use + &executor.resources);
+        tasks.fold(others, |in_use, task| in_use + &crate::tasks::held_by(task))
     }
 
     pub(crate) fn start_operation(

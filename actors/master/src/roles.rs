@@ -9,7 +9,6 @@ use protocol::{Quantities, Resources, Role, Scalar};
 use registrar::Change;
 
 use crate::Master;
-use crate::tasks::held_by;
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
@@ -158,13 +157,9 @@ impl Master {
             self.agents.known.values().map(|agent| {
                 agent.total.filter(|kind| kind.reserved_for().is_some_and(|role| role.is_within(subtree)))
             });
-        let tasks = self
-            .frameworks
-            .values()
-            .flat_map(|state| state.tasks.values())
-            .filter(|live| live.task.role.is_within(subtree));
+        let used = self.uses().filter(|(role, _)| role.is_within(subtree));
         reserved
-            .chain(tasks.map(|live| held_by(&live.task).filter(|kind| !kind.is_reserved())))
+            .chain(used.map(|(_, resources)| resources.filter(|kind| !kind.is_reserved())))
             .map(|part: Resources| part.quantities())
             .sum()
     }

@@ -7,9 +7,9 @@ use allocator::messages::Holder;
 use process::time::Timestamp;
 use process::{Handle, message};
 use protocol::operation::Operation;
-use protocol::{AgentId, Capability, Framework, OfferId, Resources, Role, Task, v1};
+use protocol::{AgentId, Capability, Executor, Framework, OfferId, Resources, Role, Task, v1};
 
-use crate::agents::Absence;
+use crate::agents::{Absence, AgentState};
 use crate::frameworks::{FrameworkState, Presence};
 use crate::{Master, Policy, address_of};
 
@@ -25,6 +25,7 @@ pub struct Snapshot {
     pub awaited_agents: Vec<v1::AgentInfo>,
     pub frameworks: Vec<FrameworkView>,
     pub completed_frameworks: Vec<FrameworkView>,
+    pub executors: Vec<Arc<Executor>>,
     pub offers: Vec<OfferView>,
     pub operations: Vec<Operation>,
     pub policy: Policy,
@@ -143,6 +144,7 @@ impl Handle<GetSnapshot> for Master {
             awaited_agents: awaited.collect(),
             frameworks: self.frameworks.values().map(FrameworkView::of).collect(),
             completed_frameworks: self.completed_frameworks.iter().cloned().collect(),
+            executors: self.agents.known.values().flat_map(AgentState::live_executors).cloned().collect(),
             offers: offers.collect(),
             operations: self.agents.known.values().flat_map(|agent| agent.operations.values()).cloned().collect(),
             policy: self.policy.clone(),

@@ -12,8 +12,9 @@ use protocol::metrics::tasks_in;
 use protocol::v1::scheduler::call;
 use protocol::v1::task_status::{Reason, Source};
 use protocol::v1::{self, TaskState, TaskStatus};
-use protocol::{AgentId, FrameworkId, Resources, Task, TaskId, TaskKey};
+use protocol::{AgentId, FrameworkId, Resources, Role, Task, TaskKey};
 
+use crate::agents::AgentState;
 use crate::{Master, push_bounded};
 
 pub struct LiveTask {
@@ -52,6 +53,16 @@ impl Master {
         self.live_task(key).filter(|live| live.task.agent_id == *agent_id)
     }
 
+    /// What each task and each executor holds, and in which role.
+    pub(crate) fn uses(&self) -> impl Iterator<Item = (&Role, &Resources)> {
+        let tasks = self.frameworks.values().flat_map(|state| state.tasks.values()).map(|live| &live.task);
+        let executors = self.agents.known.values().flat_map(AgentState::live_executors);
+        tasks
+            .filter(|task| !task.state.is_terminal())
+            .map(|task| (&task.role, &task.resources))
+            .chain(executors.map(|executor| (&executor.role, &executor.resources)))
+    }
+
     pub(crate) fn add_task(&mut self, task: Task) {
         self.agents.known[&task.agent_id].tasks.insert(task.key());
         let state = &mut self.frameworks[&task.framework_id];
@@ -59,9 +70,10 @@ impl Master {
         state.tasks.insert(task.id.clone(), LiveTask { task: Arc::new(task), kill: None });
     }
 
-    pub(crate) fn launch(&mut self, task: Task, command: v1::CommandInfo) {
+    pub(crate) fn launch(&mut self, task: Task, command: v1::CommandInfo, container: Option<Box<v1::ContainerInfo>>) {
         let framework = self.frameworks[&task.framework_id].framework.clone();
-        self.agents.send(&task.agent_id, ToAgent::Run(Box::new(RunTask { framework, task: task.clone(), command })));
+        let run = RunTask { framework, task: task.clone(), command, container };
+        self.agents.send(&task.agent_id, ToAgent::Run(Box::new(run)));
         self.add_task(task);
     }
 
@@ -117,13 +129,6 @@ impl Master {
             kill_policy.and_then(|policy| policy.grace_period).map(|grace| grace.to_duration().unwrap_or_default());
         let kill = *live.kill.insert(Kill { grace });
         self.agents.send(&host, kill.message(key));
-    }
-
-    pub(crate) fn shut_down_executor(&mut self, framework_id: &FrameworkId, shutdown: &call::Shutdown) {
-        let task_id = TaskId::from(shutdown.executor_id.as_str());
-        if self.task_on(&shutdown.agent_id, &(framework_id.clone(), task_id.clone())).is_some() {
-            self.kill(framework_id, call::Kill { task_id, agent_id: None, kill_policy: None });
-        }
     }
 
     /// Makes a task terminal, unless it is already, and frees its resources.

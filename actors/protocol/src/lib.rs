@@ -6,6 +6,7 @@
 pub mod attributes;
 pub mod authorization;
 pub mod duration;
+mod executor;
 pub mod exit;
 mod framework;
 pub mod ids;
@@ -15,9 +16,11 @@ pub mod operation;
 pub mod quota;
 pub mod resources;
 mod role;
+pub mod secrets;
 mod task;
 pub mod wire;
 
+pub use executor::{Executor, ExecutorKey};
 pub use framework::{Capabilities, Capability, Framework, FrameworkError};
 pub use ids::{AgentId, ContainerId, ExecutorId, FrameworkId, OfferId, TaskId};
 pub use resources::{Quantities, Resources, Scalar};

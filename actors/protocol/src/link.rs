@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::operation::{Operation, OperationKey};
 use crate::v1::{self, TaskState, TaskStatus};
-use crate::{AgentId, Framework, FrameworkId, Resources, Task, TaskId, TaskKey, tags};
+use crate::{AgentId, Executor, ExecutorKey, Framework, FrameworkId, Resources, Task, TaskId, TaskKey, tags};
 
 /// Where on the master's port an agent asks for a link.
 pub const PATH: &str = "/mesolith/link";
@@ -46,6 +46,14 @@ pub enum ToMaster {
     OperationEnded(Box<Operation>),
     /// A retried cleanup has changed what the agent withholds.
     Withheld(Resources),
+    /// An executor's container is gone, after all its tasks. `status` is as `waitpid` gave it, if that is known.
+    ExecutorEnded {
+        executor: ExecutorKey,
+        status: Option<i32>,
+        withheld: Resources,
+    },
+    /// From an executor to its framework. It may be lost.
+    Message(ExecutorKey, #[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,6 +75,9 @@ pub struct Registration {
     /// Those that are pending, or whose end has not been acknowledged.
     pub operations: Vec<Operation>,
     pub providers: Vec<v1::ResourceProviderInfo>,
+    /// Each with whether it is abandoned. `None` from an agent of a release that knows no executors and no checks.
+    #[serde(default)]
+    pub executors: Option<Vec<(Arc<Executor>, bool)>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -102,6 +113,24 @@ pub enum ToAgent {
     AcknowledgeOperation(OperationKey),
     /// The framework has subscribed again or changed, so its pending updates are worth sending now.
     FrameworkUpdated(Arc<Framework>),
+    Assign(Arc<Framework>, Box<Assignment>),
+    /// An executor that is abandoned goes with no word to its framework.
+    ShutDown {
+        executor: ExecutorKey,
+        is_abandoned: bool,
+    },
+    /// From a framework to its executor. It may be lost.
+    Message(ExecutorKey, #[serde(with = "serde_bytes")] Vec<u8>),
+}
+
+/// Work for an executor: one task, or a group that starts as a whole.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub executor: Arc<Executor>,
+    /// How to start the executor, unless the master believes that it runs already.
+    pub start: Option<v1::ExecutorInfo>,
+    pub tasks: Vec<(Task, v1::TaskInfo)>,
+    pub is_group: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -109,6 +138,9 @@ pub struct RunTask {
     pub framework: Arc<Framework>,
     pub task: Task,
     pub command: v1::CommandInfo,
+    /// The task's, with its secrets.
+    #[serde(default)]
+    pub container: Option<Box<v1::ContainerInfo>>,
 }
 
 impl ToMaster {
@@ -121,6 +153,8 @@ impl ToMaster {
             Self::Forgotten { .. } => "Forgotten",
             Self::OperationEnded(_) => "OperationEnded",
             Self::Withheld(_) => "Withheld",
+            Self::ExecutorEnded { .. } => "ExecutorEnded",
+            Self::Message(..) => "ExecutorMessage",
         }
     }
 
@@ -132,6 +166,7 @@ impl ToMaster {
                 tags!(framework_id, task_id)
             }
             Self::OperationEnded(operation) => tags!(operation.agent_id, operation.info.id),
+            Self::ExecutorEnded { executor, .. } | Self::Message(executor, _) => tags!(executor.0, executor.1),
             Self::Pong | Self::Withheld(_) => Tags::default(),
         }
     }
@@ -150,6 +185,9 @@ impl ToAgent {
             Self::Apply(operation) => operation.info.r#type().as_str_name(),
             Self::AcknowledgeOperation(_) => "AcknowledgeOperation",
             Self::FrameworkUpdated(_) => "FrameworkUpdated",
+            Self::Assign(..) => "AssignTasks",
+            Self::ShutDown { .. } => "ShutDownExecutor",
+            Self::Message(..) => "FrameworkMessage",
         }
     }
 
@@ -162,6 +200,8 @@ impl ToAgent {
             | Self::Acknowledge { framework_id, task_id, .. } => tags!(framework_id, task_id),
             Self::FrameworkUpdated(framework) => tags!(framework.id),
             Self::Apply(operation) => tags!(operation.agent_id, operation.info.id),
+            Self::Assign(framework, assignment) => tags!(framework.id, assignment.executor.id()),
+            Self::ShutDown { executor, .. } | Self::Message(executor, _) => tags!(executor.0, executor.1),
             Self::Refused { .. } | Self::Ping | Self::AcknowledgeOperation(_) => Tags::default(),
         }
     }

@@ -8,9 +8,10 @@ use process::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::resources::Format;
+use crate::secrets::Redact;
 use crate::v1::task_status::{Reason, Source};
 use crate::v1::{self, TaskState, TaskStatus};
-use crate::{AgentId, FrameworkId, Resources, Role, TaskId};
+use crate::{AgentId, ExecutorId, ExecutorKey, FrameworkId, Resources, Role, TaskId};
 
 /// Names a task in the whole cluster.
 pub type TaskKey = (FrameworkId, TaskId);
@@ -32,15 +33,22 @@ pub struct Task {
     pub details: Option<Arc<TaskDetails>>,
 }
 
-/// What a framework said about a task, which operators are shown.
+/// What a framework said about a task.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TaskDetails {
     pub labels: Option<v1::Labels>,
     pub discovery: Option<Box<v1::DiscoveryInfo>>,
+    /// Without its secrets.
     pub container: Option<Box<v1::ContainerInfo>>,
     pub kill_policy: Option<v1::KillPolicy>,
     pub user: Option<String>,
     pub limits: BTreeMap<String, f64>,
+    /// `None` for a command task.
+    pub executor_id: Option<ExecutorId>,
+    pub health_check: Option<Box<v1::HealthCheck>>,
+    pub check: Option<Box<v1::CheckInfo>>,
+    pub max_completion_time: Option<Duration>,
 }
 
 impl Task {
@@ -48,10 +56,14 @@ impl Task {
         let details = TaskDetails {
             labels: info.labels.clone(),
             discovery: info.discovery.clone(),
-            container: info.container.clone(),
+            container: info.container.clone().redacted(),
             kill_policy: info.kill_policy,
             user: info.command.as_ref().and_then(|command| command.user.clone()),
             limits: info.limits.iter().map(|(name, limit)| (name.clone(), limit.value)).collect(),
+            executor_id: info.executor.as_ref().map(|executor| executor.executor_id.clone()),
+            health_check: info.health_check.clone(),
+            check: info.check.clone(),
+            max_completion_time: info.max_completion_time.and_then(|time| time.to_duration()),
         };
         Self {
             id: info.task_id.clone(),
@@ -68,6 +80,14 @@ impl Task {
 
     pub fn key(&self) -> TaskKey {
         (self.framework_id.clone(), self.id.clone())
+    }
+
+    pub fn executor_id(&self) -> Option<&ExecutorId> {
+        self.details.as_ref()?.executor_id.as_ref()
+    }
+
+    pub fn executor_key(&self) -> Option<ExecutorKey> {
+        Some((self.framework_id.clone(), self.executor_id()?.clone()))
     }
 
     /// The state in the latest update that was on its way to the framework.
@@ -117,8 +137,8 @@ impl Task {
             kill_policy: details.kill_policy,
             user: details.user,
             limits: details.limits.into_iter().map(|(name, value)| (name, v1::value::Scalar { value })).collect(),
-            executor_id: None,
-            health_check: None,
+            executor_id: details.executor_id,
+            health_check: details.health_check.redacted(),
         }
     }
 }
@@ -142,5 +162,17 @@ impl TaskStatus {
     #[must_use]
     pub fn because(self, reason: Reason, message: impl Into<String>) -> Self {
         Self { reason: Some(reason.into()), message: Some(message.into()), ..self }
+    }
+}
+
+impl v1::HealthCheck {
+    /// Frameworks older than `type` leave it out. Mesos infers it for the two kinds that there were then.
+    #[doc(hidden)]
+    pub fn kind(&self) -> v1::health_check::Type {
+        match (self.r#type, &self.command, &self.http) {
+            (None, Some(_), None) => v1::health_check::Type::Command,
+            (None, None, Some(_)) => v1::health_check::Type::Http,
+            _ => self.r#type(),
+        }
     }
 }

@@ -6,6 +6,7 @@ mod archive;
 mod flights;
 pub mod testing;
 mod tree;
+pub mod unverified;
 pub mod web;
 
 pub use archive::{Attributes, Kind, Member, UnpackError, decompress, member_path, read_tar};

@@ -86,10 +86,10 @@ const AGENT: &[Group] = &[
         NO_SECURITY,
         "credential http_credentials authentication_backoff_factor authentication_timeout_min authentication_timeout_max",
     ),
+    ignored("command tasks and task groups have no executor process", "launcher_dir http_command_executor"),
     ignored(
-        "command tasks have no executor process",
-        "launcher_dir http_command_executor http_heartbeat_interval executor_reregistration_timeout
-         executor_reregistration_retry_interval http_executor_domain_sockets domain_socket_location",
+        "executors reach the agent only by HTTP on its port",
+        "executor_reregistration_retry_interval http_executor_domain_sockets=false domain_socket_location",
     ),
     ignored("sandboxes are never removed", "gc_delay gc_disk_headroom gc_non_executor_container_sandboxes disk_watch_interval"),
     ignored("URIs are not fetched through Hadoop", "hadoop_home"),

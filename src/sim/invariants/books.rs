@@ -8,7 +8,7 @@ use futures::future::{OptionFuture, join_all};
 use master::snapshot::{AgentView, Snapshot};
 use process::Map;
 use process::runtime::settle;
-use protocol::{AgentId, Resources, Task, TaskKey};
+use protocol::{AgentId, ExecutorKey, Resources, Task, TaskKey};
 
 use super::Breach;
 use crate::sim::world::{World, address_of};
@@ -53,8 +53,7 @@ impl Books {
     }
 
     pub fn size(&self) -> u64 {
-        let history: usize = self.agents.iter().flatten().map(|books| books.snapshot.completed.len()).sum();
-        (self.agents.len() + self.master.offers.len() + self.tasks().count() + history / 4) as u64
+        (self.agents.len() + self.master.offers.len() + self.tasks().count()) as u64
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = &Task> {
@@ -97,7 +96,9 @@ impl Books {
             .tasks()
             .filter(|task| !task.state.is_terminal())
             .map(|task| (master::holder_of(task), &task.resources, false));
-        for (holder, resources, is_offer) in used.chain(offered) {
+        let executors = self.master.executors.iter().filter(|executor| !executor.resources.is_empty());
+        let executors = executors.map(|executor| (master::holder_of_executor(executor), &executor.resources, false));
+        for (holder, resources, is_offer) in used.chain(executors).chain(offered) {
             let rest = unclaimed.get_mut(&holder.agent_id).filter(|rest| rest.contains(resources));
             let rest = rest.ok_or_else(|| {
                 ("nothing is offered twice", format!("{resources:?} of {holder:?} is also someone else's"))
@@ -130,6 +131,11 @@ impl Books {
         self.tasks()
             .filter(|task| !task.state.is_terminal())
             .for_each(|task| _ = live.entry(&task.agent_id).or_default().insert(task.key()));
+        let mut executors = Map::<&AgentId, BTreeSet<ExecutorKey>>::default();
+        self.master
+            .executors
+            .iter()
+            .for_each(|each| _ = executors.entry(&each.agent_id).or_default().insert(each.key()));
         for (number, books) in self.agents.iter().enumerate() {
             let Some(AgentBooks { snapshot, is_quiet: true }) =
                 books.as_ref().filter(|books| books.snapshot.is_registered)
@@ -144,11 +150,20 @@ impl Books {
             };
             let (dying, wanted): (Vec<_>, Vec<_>) =
                 snapshot.runs.iter().filter(|run| !run.task.state.is_terminal()).partition(|run| run.is_abandoned);
-            let withheld = dying.iter().fold(snapshot.withheld.clone(), |withheld, run| withheld + &run.task.resources);
-            let at_agent = (wanted.iter().map(|run| run.task.key()).collect(), &snapshot.total, &withheld);
-            let at_master = (live.swap_remove(&view.id).unwrap_or_default(), &view.total, &view.withheld);
+            let (leaving, staying): (Vec<_>, Vec<_>) =
+                snapshot.executors.iter().filter(|each| !each.is_implied).partition(|each| each.is_abandoned);
+            let dying =
+                dying.iter().map(|run| &run.task.resources).chain(leaving.iter().map(|each| &each.executor.resources));
+            let withheld = dying.fold(snapshot.withheld.clone(), |withheld, held| withheld + held);
+            let (tasks, staying) =
+                (wanted.iter().map(|run| run.task.key()), staying.iter().map(|each| each.executor.key()));
+            let at_agent = (tasks.collect(), staying.collect(), &snapshot.total, &withheld);
+            let (tasks, staying) = (live.swap_remove(&view.id), executors.swap_remove(&view.id));
+            let at_master = (tasks.unwrap_or_default(), staying.unwrap_or_default(), &view.total, &view.withheld);
             ensure(at_agent == at_master, "master and agent agree", || {
-                format!("tasks, total and withheld are {at_agent:?} on agent{number}, and {at_master:?} on the master")
+                format!(
+                    "tasks, executors, total and withheld are {at_agent:?} on agent{number}, and {at_master:?} on the master"
+                )
             })?;
         }
         Ok(())

@@ -26,7 +26,7 @@ pub type Breach = (&'static str, String);
 /// Long enough for every backoff in master and agent to have come round several times.
 const CONVERGENCE_LIMIT: Duration = Duration::from_secs(3600);
 
-/// A cluster of no more agents than this, with a short history, is audited far more often.
+/// A cluster of no more agents than this, with few tasks, is audited far more often.
 const SMALL: usize = 8;
 
 /// Runs `main` under audit. Then heals the cluster and tears its frameworks down, checking that each converges.

@@ -23,8 +23,12 @@ struct Story {
 
 impl Streams {
     pub fn see(&mut self, call: &Call) {
-        let operations = call.accept.iter().flat_map(|accept| &accept.operations);
-        for task in operations.flat_map(|operation| &operation.launch).flat_map(|launch| &launch.task_infos) {
+        let operations = || call.accept.iter().flat_map(|accept| &accept.operations);
+        let grouped =
+            operations().flat_map(|operation| &operation.launch_group).flat_map(|group| &group.task_group.tasks);
+        for task in
+            operations().flat_map(|operation| &operation.launch).flat_map(|launch| &launch.task_infos).chain(grouped)
+        {
             let key = (call.framework_id.clone().unwrap_or_default(), task.task_id.clone());
             self.tasks.entry(key).and_modify(|story| *story = None).or_insert_with(|| Some(Story::default()));
         }
@@ -65,8 +69,10 @@ impl Story {
             return Err(("a task ends once", end));
         }
         if let Some(uuid) = &status.uuid {
+            let is_check =
+                matches!(status.reason(), Reason::TaskHealthCheckStatusUpdated | Reason::TaskCheckStatusUpdated);
             let is_next = |(before, last): &(TaskState, Vec<u8>)| {
-                if last == uuid { *before == state } else { rank(*before) < rank(state) }
+                if last == uuid || is_check { *before == state } else { rank(*before) < rank(state) }
             };
             if let Some((before, _)) = self.latest.replace((state, uuid.clone())).filter(|latest| !is_next(latest)) {
                 return Err(("updates come in order", before));

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use agent::host::{Disks, VolumeChange};
 use allocator::messages::{Freed, Returned, Withhold};
-use containerizer::host::Program;
 use process::Node;
 use process::observer::{Delivery, Observer};
 use process::testing::{advance, drop_message, run_virtual};
@@ -161,13 +160,10 @@ fn something_that_nobody_cleans_up_is_left() {
 
 #[test]
 fn the_host_itself_notices_overcommitment_and_early_release() {
-    let squatter = async |scene: &mut Scene| {
-        let (host, id) = (&scene.world.machines[0].host, ContainerId::from("squatter"));
-        host.change(&id, |remains| remains.resources = cpus(2));
-        host.fork(&id, &Program::default());
-        host.exec(&id);
-    };
-    assert_eq!(broken_by(squatter), Some("no host is overcommitted"));
+    for (load, invariant) in [(3, "no host is overcommitted"), (2, "a container has room for its tasks")] {
+        let grow = async |scene: &mut Scene| scene.world.machines[0].host.load(&scene.container(), cpus(load));
+        assert_eq!(broken_by(grow), Some(invariant));
+    }
     let early = async |scene: &mut Scene| scene.world.machines[0].host.release(&scene.container(), "sim/mem");
     assert_eq!(broken_by(early), Some("nothing is released under a live process"));
 }

@@ -1,5 +1,6 @@
 //! The frameworks of a scenario. Each is an ordinary client of the scheduler API.
 
+mod packaging;
 mod queue;
 mod shelf;
 mod stateful;
@@ -11,7 +12,6 @@ use std::time::Duration;
 
 use process::Map;
 use process::time::{self, Instant};
-use protocol::v1::offer::{Operation, operation};
 use protocol::v1::{self, TaskState, TaskStatus};
 use protocol::{AgentId, Capability, FrameworkId, OfferId, TaskId};
 
@@ -70,6 +70,7 @@ impl Player {
     ) -> Self {
         arrivals.sort_by_key(|(at, _)| *at);
         Self {
+            shelf: Shelf::new(packaging::overhead(plan.executor)),
             plan,
             is_alone,
             tally,
@@ -77,7 +78,7 @@ impl Player {
             arrivals: arrivals.into(),
             retries: VecDeque::new(),
             queue: Queue::default(),
-            shelf: Shelf::default(),
+
             launched: Map::default(),
             launches: 0,
             is_suppressed: false,
@@ -106,7 +107,7 @@ impl Player {
             client.subscribe(v1::FrameworkInfo { id: self.id.clone(), ..framework_info(&self.plan) }).await?;
         self.id = Some(scheduler.id().clone());
         (self.shelf, self.is_suppressed, self.revive_at, self.revived) =
-            (Shelf::default(), false, None, Instant::now());
+            (Shelf::new(packaging::overhead(self.plan.executor)), false, None, Instant::now());
         self.reconcile_at = self.reconcile_at.map(|_| Instant::now());
         loop {
             let next = [self.arrivals.front(), self.retries.front()].map(|next| next.map(|(at, _)| *at));
@@ -216,6 +217,7 @@ impl Player {
     async fn launch_on(&mut self, scheduler: &Scheduler, agent_id: &AgentId) -> Result<(), Error> {
         let Some(held) = self.shelf.get(agent_id).filter(|_| !self.queue.is_empty()) else { return Ok(()) };
         let (mut budget, mut task_infos) = (Budget::new(held.resources(), None), Vec::new());
+        let Some(for_executor) = budget.take_quantities(&self.shelf.overhead) else { return Ok(()) };
         while task_infos.len() < self.plan.tasks_per_offer
             && let Some((work, resources)) = self.queue.pop_fitting(&mut budget, held.model.as_deref())
         {
@@ -227,16 +229,13 @@ impl Player {
                 agent_id: agent_id.clone(),
                 resources,
                 command,
+                health_check: self.plan.health_check.map(packaging::health_check),
                 ..Default::default()
             });
             self.launched.insert(task_id, Launched { work, agent_id: agent_id.clone(), is_running: false });
         }
         let Some(held) = (!task_infos.is_empty()).then(|| self.shelf.take(agent_id)).flatten() else { return Ok(()) };
-        let launch = Operation {
-            r#type: Some(operation::Type::Launch.into()),
-            launch: Some(operation::Launch { task_infos }),
-            ..Default::default()
-        };
+        let launch = packaging::operation(self.plan.executor, for_executor, task_infos);
         scheduler.accept(held.offers, vec![launch], Duration::ZERO).await
     }
 

@@ -10,6 +10,8 @@ use super::Shape;
 
 #[derive(Default)]
 pub struct Shelf {
+    /// What an executor takes of an agent before any task can.
+    pub overhead: Quantities,
     agents: Map<AgentId, Held>,
     agent_of: Map<OfferId, AgentId>,
     /// In order of time. An offer may have gone since.
@@ -21,6 +23,7 @@ pub struct Held {
     pub offers: Vec<OfferId>,
     /// What each of them has.
     parts: Vec<Resources>,
+    /// What is there for tasks.
     quantities: Quantities,
     pub model: Option<String>,
 }
@@ -34,12 +37,18 @@ impl Held {
         shape.fits(&self.quantities, self.model.as_deref())
     }
 
-    fn recount(&mut self) {
-        self.quantities = self.resources().filter(|kind| kind.disk.is_none()).quantities();
+    fn recount(&mut self, overhead: &Quantities) {
+        let all = self.resources().filter(|kind| kind.disk.is_none()).quantities();
+        self.quantities = Some(all).filter(|all| all.contains(overhead)).unwrap_or_default();
+        self.quantities -= overhead;
     }
 }
 
 impl Shelf {
+    pub fn new(overhead: Quantities) -> Self {
+        Self { overhead, ..Self::default() }
+    }
+
     pub fn len(&self) -> usize {
         self.agents.len()
     }
@@ -57,7 +66,7 @@ impl Shelf {
             .into_iter()
             .find(|attribute| attribute.name == "model")
             .and_then(|model| Some(model.text?.value));
-        held.recount();
+        held.recount(&self.overhead);
         self.agent_of.insert(offer.id, offer.agent_id.clone());
         offer.agent_id
     }
@@ -78,7 +87,7 @@ impl Shelf {
         if let Some(place) = held.offers.iter().position(|own| own == offer) {
             drop((held.offers.remove(place), held.parts.remove(place)));
         }
-        held.recount();
+        held.recount(&self.overhead);
         if held.offers.is_empty() {
             self.agents.swap_remove(&agent);
         }

@@ -8,7 +8,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::faults::{FaultPlan, Kind};
-use super::{FrameworkPlan, Habit, JobSource, ReservationPlan, Scenario, between};
+use super::{ExecutorKind, FrameworkPlan, Habit, HealthCheck, JobSource, ReservationPlan, Scenario, between};
 use crate::sim::Random;
 use crate::sim::world::{AgentSpec, Timing, storage_pool};
 
@@ -130,14 +130,21 @@ impl Dice {
                     count: count as usize,
                     every,
                     run_time: (Duration::ZERO, longest),
-                    needs: self.needs(2000),
+                    needs: self.needs(1900),
                 }))
             }
             3 => Habit::Service { instances: self.0.random_range(1..=3), needs: self.needs(200) },
             _ => Habit::Hoarder { hold: self.milliseconds(1000, 30_000) },
         };
+        let kinds = [ExecutorKind::Command, ExecutorKind::Default, ExecutorKind::Custom];
+        let executor = kinds.choose(&mut self.0).copied().filter(|_| matches!(habit, Habit::Batch(_)));
         let plan = FrameworkPlan::new(format!("framework{number}"), self.role(), habit);
         FrameworkPlan {
+            executor: executor.unwrap_or_default(),
+            health_check: [None, Some(HealthCheck::Command), Some(HealthCheck::Tcp)]
+                .choose(&mut self.0)
+                .copied()
+                .flatten(),
             checkpoint: self.0.random_bool(0.7),
             partition_aware: self.0.random_bool(0.5),
             failover_timeout: if self.0.random_bool(0.3) {

@@ -11,7 +11,9 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::faults::{FaultPlan, Kind};
-use super::{FrameworkPlan, Habit, JobSource, ReservationPlan, Scenario, whole_milliseconds};
+use super::{
+    ExecutorKind, FrameworkPlan, Habit, HealthCheck, JobSource, ReservationPlan, Scenario, whole_milliseconds,
+};
 use crate::daemon::MasterFlags;
 use crate::sim::Step;
 use crate::sim::workload::{InputError, Workload, read_nodes};
@@ -110,6 +112,8 @@ struct FrameworkEntry {
     instances: Option<usize>,
     hold: Option<Time>,
     tasks_per_offer: Option<std::num::NonZeroUsize>,
+    executor: Option<ExecutorKind>,
+    health_check: Option<HealthCheck>,
     checkpoint: Option<bool>,
     partition_aware: Option<bool>,
     failover_timeout: Option<Time>,
@@ -206,7 +210,9 @@ impl File {
             if total.is_empty() {
                 return Err((resources.span(), "these agents have no resources".to_owned()));
             }
-            scenario.agents.extend(std::iter::repeat_n(AgentSpec { resources: total, attributes, hostname: None }, count));
+            scenario
+                .agents
+                .extend(std::iter::repeat_n(AgentSpec { resources: total, attributes, hostname: None }, count));
         }
         for entry in &self.frameworks {
             let plan = entry.get_ref().plan(entry.span())?;
@@ -260,6 +266,8 @@ impl FrameworkEntry {
             ("run_time", self.run_time.is_some(), is_batch && self.jobs.is_some()),
             ("instances", self.instances.is_some(), self.habit == HabitName::Service),
             ("resources", self.resources.is_some(), self.jobs.is_some() || self.habit == HabitName::Service),
+            ("executor", self.executor.is_some(), is_batch || self.habit == HabitName::Service),
+            ("health_check", self.health_check.is_some(), is_batch || self.habit == HabitName::Service),
             ("hold", self.hold.is_some(), self.habit == HabitName::Hoarder),
         ];
         if let Some((key, ..)) = keys.iter().find(|(_, is_given, applies)| *is_given && !applies) {
@@ -297,6 +305,8 @@ impl FrameworkEntry {
         };
         let plan = FrameworkPlan::new(self.name.clone(), self.role.clone().unwrap_or(Role::DEFAULT), habit);
         Ok(FrameworkPlan {
+            executor: self.executor.unwrap_or_default(),
+            health_check: self.health_check,
             checkpoint: self.checkpoint.unwrap_or(plan.checkpoint),
             partition_aware: self.partition_aware.unwrap_or(plan.partition_aware),
             failover_timeout: time_or(self.failover_timeout, plan.failover_timeout),

@@ -10,6 +10,7 @@ use std::time::Duration;
 use protocol::quota::RoleQuota;
 use protocol::{Quantities, Resources, Role};
 use rand::RngExt;
+use serde::Deserialize;
 
 pub use self::faults::FaultPlan;
 use super::Random;
@@ -47,6 +48,25 @@ pub struct FrameworkPlan {
     pub partition_aware: bool,
     pub failover_timeout: Duration,
     pub tasks_per_offer: usize,
+    pub executor: ExecutorKind,
+    pub health_check: Option<HealthCheck>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ExecutorKind {
+    #[default]
+    Command,
+    /// The tasks that it launches on one offer are a group.
+    Default,
+    Custom,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HealthCheck {
+    Command,
+    Tcp,
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +110,8 @@ impl FrameworkPlan {
             partition_aware: true,
             failover_timeout,
             tasks_per_offer: usize::MAX,
+            executor: ExecutorKind::Command,
+            health_check: None,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A fake kernel: processes that do as their supervisors would have them, and steps that can fail or hang.
 //!
-//! It outlives its agent. Nothing here runs by itself: a process only knows when it will end.
+//! It outlives its agent.
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,16 +9,19 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use agent::Agent;
 use containerizer::host::{HostStep, Program};
 use futures::FutureExt;
+use process::Pid;
 use process::time::{self, Instant};
 use protocol::resources::Kind;
 use protocol::{ContainerId, Resources, TaskKey};
 use rand::RngExt;
-use tokio::sync::Notify;
 
-use super::Switchboard;
+use super::executor::Executor;
 use super::outage::Outage;
+use super::processes::{Part, Process};
+use super::{Outside, Switchboard};
 use crate::sim::watch::Watch;
 use crate::sim::{Behaviour, Random, Step};
 
@@ -33,6 +36,7 @@ const KILL_WINDOW: Duration = Duration::from_millis(100);
 pub struct Surroundings {
     pub watch: Rc<Watch>,
     pub switchboard: Switchboard,
+    pub outside: Outside,
     pub commands: Rc<dyn Fn(&str) -> Behaviour>,
     pub longest_step: Duration,
     pub random: RefCell<Random>,
@@ -50,6 +54,7 @@ struct Shared {
     next_pid: Cell<u32>,
     troubles: RefCell<BTreeMap<Step, Rc<Trouble>>>,
     deaf_to_sigterm: Outage,
+    agent: RefCell<Option<Pid<Agent>>>,
     agent_lost: Cell<Option<Instant>>,
 }
 
@@ -70,7 +75,10 @@ struct Trouble {
 #[derive(Default)]
 pub struct Remains {
     pub task: Option<TaskKey>,
-    pub resources: Resources,
+    /// What its isolators allow it.
+    pub granted: Resources,
+    /// What its tasks use while it runs, but for those in nested containers.
+    pub load: Resources,
     /// Who has made something for it: the provisioner, and isolators.
     pub parts: BTreeSet<&'static str>,
     pub process: Option<Rc<Process>>,
@@ -78,45 +86,9 @@ pub struct Remains {
     pub volumes: Vec<(PathBuf, bool)>,
 }
 
-pub struct Process {
-    pub pid: u32,
-    pub has_started: Cell<bool>,
-    behaviour: Behaviour,
-    pub orphan_limit: Duration,
-    /// When it ends, and with what wait status.
-    end: Cell<Option<(Instant, i32)>>,
-    changed: Notify,
-}
-
-impl Process {
-    /// An end can only be brought forward.
-    pub fn end_at(&self, at: Instant, status: i32) {
-        if self.end.get().is_none_or(|(planned, _)| at < planned) {
-            self.end.set(Some((at, status)));
-            self.changed.notify_waiters();
-        }
-    }
-
-    pub fn status(&self) -> Option<i32> {
-        self.end.get().filter(|(at, _)| *at <= Instant::now()).map(|(_, status)| status)
-    }
-
+impl Remains {
     pub fn is_running(&self) -> bool {
-        self.has_started.get() && self.status().is_none()
-    }
-
-    pub async fn ended(&self) -> i32 {
-        loop {
-            let due = match (self.status(), self.end.get()) {
-                (Some(status), _) => return status,
-                (None, end) => end.map_or_else(|| time::deadline(time::FOREVER), |(at, _)| at),
-            };
-            tokio::select! {
-                biased;
-                () = self.changed.notified() => {}
-                () = time::sleep_until(due) => {}
-            }
-        }
+        self.process.as_ref().is_some_and(|process| process.is_running())
     }
 }
 
@@ -135,6 +107,7 @@ impl Host {
             next_pid: Cell::new(100),
             troubles: RefCell::default(),
             deaf_to_sigterm: Outage::default(),
+            agent: RefCell::default(),
             agent_lost: Cell::new(None),
         }))
     }
@@ -201,19 +174,42 @@ impl Host {
         self.containers_where(|remains| remains.process.is_some() || !remains.parts.is_empty())
     }
 
-    pub fn fork(&self, id: &ContainerId, Program { arguments, path, orphan_limit, .. }: &Program) -> u32 {
+    pub fn behaviour_of(&self, line: &str) -> Behaviour {
+        (self.0.surroundings.commands)(line)
+    }
+
+    pub fn uuid(&self) -> [u8; 16] {
+        self.0.surroundings.random.borrow_mut().random()
+    }
+
+    pub fn agent(&self) -> Option<Pid<Agent>> {
+        self.0.agent.borrow().clone()
+    }
+
+    pub fn set_agent(&self, agent: Option<Pid<Agent>>) {
+        self.0.agent.replace(agent);
+    }
+
+    pub fn is_deaf(&self) -> bool {
+        self.0.deaf_to_sigterm.is_on()
+    }
+
+    pub fn fork(
+        &self,
+        id: &ContainerId,
+        Program { arguments, path, orphan_limit, environment, is_idle, .. }: &Program,
+    ) -> u32 {
         let line = if path == "/bin/sh" { arguments.last().cloned().unwrap_or_default() } else { arguments.join(" ") };
-        let (pid, behaviour) =
-            (self.0.next_pid.replace(self.0.next_pid.get() + 1), (self.0.surroundings.commands)(&line));
-        let process = Process {
-            pid,
-            has_started: Cell::new(false),
-            behaviour,
-            orphan_limit: *orphan_limit,
-            end: Cell::new(None),
-            changed: Notify::new(),
+        let behaviour = if *is_idle { Behaviour::runs_for(time::FOREVER) } else { self.behaviour_of(&line) };
+        let variable = |name| environment.get(name).cloned().unwrap_or_default();
+        let part = match id.parent() {
+            Some(_) => Part::Nested,
+            None if *is_idle => Part::Idle,
+            None if environment.contains_key("MESOS_ALLOCATION_ROLE") => Part::CommandTask,
+            None => Part::Executor((variable("MESOS_FRAMEWORK_ID").into(), variable("MESOS_EXECUTOR_ID").into())),
         };
-        self.change(id, |remains| remains.process = Some(Rc::new(process)));
+        let pid = self.0.next_pid.replace(self.0.next_pid.get() + 1);
+        self.change(id, |remains| remains.process = Some(Rc::new(Process::new(pid, behaviour, *orphan_limit, part))));
         pid
     }
 
@@ -221,18 +217,46 @@ impl Host {
     pub fn exec(&self, id: &ContainerId) -> bool {
         let Some(process) = self.process(id).filter(|process| process.status().is_none()) else { return false };
         self.check_volumes_of(id);
-        let containers = self.0.containers.borrow();
-        let running =
-            containers.values().filter(|remains| remains.process.as_ref().is_some_and(|process| process.is_running()));
-        let free = running.fold(unconverted(&self.0.capacity), |free, remains| free - &unconverted(&remains.resources));
-        if !free.contains(&unconverted(&containers[id].resources)) {
-            let detail =
-                format!("container {id} starts with {}, while running ones leave {free:?}", containers[id].resources);
-            self.violate("no host is overcommitted", detail);
-        }
         process.has_started.set(true);
+        let granted = self.change(id, |remains| remains.granted.clone());
+        match &process.part {
+            Part::CommandTask => self.load(id, granted - &agent::executor_allowance()),
+            Part::Nested => self.load(id, granted),
+            Part::Executor(key) if process.behaviour.is_executor => {
+                let (executor, process) = (Executor::new(self.clone(), id.clone(), key.clone()), process.clone());
+                self.0.surroundings.outside.run(async move {
+                    tokio::select! {
+                        biased;
+                        _ = process.ended() => {}
+                        () = executor.play() => process.end_at(Instant::now(), 0),
+                    }
+                });
+            }
+            Part::Idle | Part::Executor(_) => {}
+        }
         process.end_at(time::deadline(process.behaviour.run_time), i32::from(process.behaviour.exit_code) << 8);
         true
+    }
+
+    /// The tasks that run in a container have come to use `load`, for which there must be room.
+    pub fn load(&self, id: &ContainerId, load: Resources) {
+        self.change(id, |remains| remains.load = load);
+        let (containers, top) = (self.0.containers.borrow(), id.top());
+        let running = || containers.iter().filter(|(_, remains)| remains.is_running());
+        let (all, granted) = (running().map(|(_, remains)| &remains.load).sum(), &containers[&top].granted);
+        if !unconverted(&self.0.capacity).contains(&unconverted(&all)) {
+            self.violate("no host is overcommitted", format!("with container {id}, its tasks use {all:?}"));
+        }
+        let within = running()
+            .filter(|(other, _)| other.as_str().starts_with(top.as_str()))
+            .map(|(_, remains)| &remains.load)
+            .sum();
+        if !granted.contains(&within) {
+            self.violate(
+                "a container has room for its tasks",
+                format!("{top} has {granted:?}, and they use {within:?}"),
+            );
+        }
     }
 
     pub fn terminate(&self, id: &ContainerId, grace: Duration) {
@@ -246,13 +270,13 @@ impl Host {
     }
 
     pub fn release(&self, id: &ContainerId, part: &'static str) {
-        if self.change(id, |remains| {
-            remains.parts.remove(part) && remains.process.as_ref().is_some_and(|process| process.status().is_none())
-        }) {
-            self.0
-                .surroundings
-                .watch
-                .violate("nothing is released under a live process", format!("{part} of container {id}"));
+        let was_held = self.change(id, |remains| remains.parts.remove(part));
+        let containers = self.0.containers.borrow();
+        let mut within = containers.range(id..).take_while(|(other, _)| other.as_str().starts_with(id.as_str()));
+        if was_held
+            && within.any(|(_, remains)| remains.process.as_ref().is_some_and(|process| process.status().is_none()))
+        {
+            self.violate("nothing is released under a live process", format!("{part} of container {id}"));
         }
     }
 
@@ -267,9 +291,11 @@ impl Host {
 
     /// Supervisors end at once what is not checkpointed or has not started, and leave no word of it.
     pub fn lose_agent(&self) {
+        self.0.agent.take();
         self.0.agent_lost.set(Some(Instant::now()));
         for remains in self.0.containers.borrow_mut().values_mut() {
-            remains.process.take_if(|process| process.orphan_limit.is_zero() || !process.has_started.get());
+            let ended = remains.process.take_if(|process| process.orphan_limit.is_zero() || !process.has_started.get());
+            ended.inspect(|process| process.end_at(Instant::now(), SIGKILL));
         }
     }
 
@@ -285,8 +311,7 @@ impl Host {
     }
 
     pub fn crash_a_task(&self) {
-        let running =
-            self.containers_where(|remains| remains.process.as_ref().is_some_and(|process| process.is_running()));
+        let running = self.containers_where(Remains::is_running);
         let pick = self.0.surroundings.random.borrow_mut().random_range(0..running.len().max(1));
         running.get(pick).and_then(|id| self.process(id)).inspect(|process| process.end_at(Instant::now(), SIGSEGV));
     }

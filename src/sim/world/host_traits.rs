@@ -1,13 +1,14 @@
 //! The fake kernel, behind each of the traits through which an agent reaches its host.
 
 use std::io;
+use std::net::SocketAddr;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::Duration;
 
-use agent::host::Sandboxes;
+use agent::host::{Prober, Sandboxes};
 use containerizer::host::{Fetcher, Heritage, HostStep, Identity, Launcher, Premises, Program, Survivor};
 use futures::future::{LocalBoxFuture, ready};
 use futures::{FutureExt, TryFutureExt};
@@ -45,6 +46,20 @@ impl Sandboxes for Host {
         let id = part_of(sandbox, 0).into();
         self.change(&id, |remains| remains.task = Some((part_of(sandbox, 4).into(), part_of(sandbox, 2).into())));
         self.step(Step::Sandbox, &id, |_, _| None)
+    }
+
+    fn link(&self, sandbox: &Path, _: &Path, _: &Path) -> HostStep<()> {
+        self.step(Step::Sandbox, &part_of(sandbox, 0).into(), |_, _| ())
+    }
+}
+
+impl Prober for Host {
+    fn get(&self, id: &ContainerId, _: u32, _: &str) -> HostStep<u16> {
+        self.step(Step::Check, id, |_, _| 200)
+    }
+
+    fn connect(&self, id: &ContainerId, _: u32, _: SocketAddr) -> HostStep<()> {
+        self.step(Step::Check, id, |_, _| ())
     }
 }
 
@@ -164,14 +179,20 @@ impl Isolation for FakeIsolator {
     }
 
     fn prepare(&mut self, container: &Subject, setup: Setup) -> isolator::Step<Setup> {
-        self.host.change(&container.id, |remains| {
-            remains.resources = container.resources.clone() - &agent::executor_allowance()
-        });
+        self.host.change(&container.id, |remains| remains.granted = container.resources.clone());
         self.hold(Step::Prepare, &container.id).map_ok(|()| setup).boxed_local()
     }
 
     fn isolate(&mut self, id: &ContainerId, _: u32) -> isolator::Step<()> {
         self.hold(Step::Isolate, id)
+    }
+
+    fn update(&mut self, container: &Subject) -> isolator::Step<()> {
+        let granted = container.resources.clone();
+        isolator_step(
+            self.host
+                .step(Step::Resize, &container.id, |host, id| host.change(id, |remains| remains.granted = granted)),
+        )
     }
 
     fn cleanup(&mut self, id: &ContainerId) -> isolator::Step<()> {

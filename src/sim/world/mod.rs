@@ -1,10 +1,12 @@
 //! The simulated cluster: real actors, booted on fake hosts.
 
 mod disk;
+mod executor;
 mod host;
 mod host_traits;
 mod network;
 mod outage;
+mod processes;
 mod storage;
 mod switchboard;
 
@@ -130,6 +132,7 @@ impl World {
         let surroundings = Rc::new(host::Surroundings {
             watch: watch.clone(),
             switchboard: switchboard.clone(),
+            outside: outside.clone(),
             commands,
             longest_step: timing.longest_step,
             random: RefCell::new(Random::seed_from_u64(random.random())),
@@ -185,12 +188,15 @@ impl World {
             resources: spec.resources.filter(|kind| kind.provider.is_none()),
             providers: storage::providers(&spec.resources),
             attributes: spec.attributes.clone(),
+            // Simulated agents serve no API, so nobody could ask.
+            max_completed_executors_per_framework: 0,
             ..agent::Config::default()
         };
         let parts = agent::Parts {
             master: Rc::new(path.clone()),
             sandboxes: Rc::new(host.clone()),
             disks: Rc::new(host.clone()),
+            prober: Rc::new(host.clone()),
             containerizer: host_traits::containerizer_parts(host),
             store: Rc::new(disk.clone()),
             checkpoints: disk.records(),
@@ -203,7 +209,9 @@ impl World {
             }));
             actors
         };
-        running.replace(Some(runtime::boot(start).await));
+        let (actors, guard) = runtime::boot(start).await;
+        host.set_agent(Some(actors.agent.clone()));
+        running.replace(Some((actors, guard)));
     }
 
     pub fn inject(self: &Rc<Self>, fault: &Fault) {
@@ -259,7 +267,10 @@ impl World {
     pub fn demolish(&self) {
         self.master.take();
         self.switchboard.set_master(None);
-        self.machines.iter().for_each(|machine| drop(machine.running.take()));
+        for machine in &self.machines {
+            machine.running.take();
+            machine.host.set_agent(None);
+        }
     }
 }
 

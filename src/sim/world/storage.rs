@@ -4,11 +4,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use agent::host::{Attachment, Disks, VolumeChange};
-use containerizer::host::{HostStep, Identity};
+use containerizer::host::HostStep;
 use protocol::resources::{Resource, SourceType};
 use protocol::{ContainerId, Resources, Scalar, v1};
 
-use super::host::{Host, Remains, Stored};
+use super::host::{Host, Stored};
 use super::host_traits::part_of;
 use crate::sim::Step;
 
@@ -39,8 +39,7 @@ pub fn entry_of(disk: &Resource) -> Option<(Stored, PathBuf)> {
 
 impl Host {
     fn users_of(&self, folder: &Path) -> Vec<ContainerId> {
-        let is_running = |remains: &Remains| remains.process.as_ref().is_some_and(|process| process.is_running());
-        self.containers_where(|remains| is_running(remains) && remains.volumes.iter().any(|(own, _)| own == folder))
+        self.containers_where(|remains| remains.is_running() && remains.volumes.iter().any(|(own, _)| own == folder))
     }
 
     /// For a container that is about to start.
@@ -78,10 +77,16 @@ impl Disks for Host {
         })
     }
 
-    fn attach(&self, sandbox: &Path, volumes: Vec<Attachment>, _: Option<Identity>) -> HostStep<()> {
+    fn attach(&self, sandbox: &Path, volumes: Vec<Attachment>) -> HostStep<()> {
         let volumes = volumes.into_iter().map(|volume| (volume.folder, volume.is_shared)).collect();
         self.step(Step::Sandbox, &part_of(sandbox, 0).into(), |host, id| {
             host.change(id, |remains| remains.volumes = volumes)
+        })
+    }
+
+    fn detach(&self, sandbox: &Path, _: Vec<Attachment>) -> HostStep<()> {
+        self.step(Step::Sandbox, &part_of(sandbox, 0).into(), |host, id| {
+            host.change(id, |remains| remains.volumes.clear())
         })
     }
 

@@ -1,5 +1,7 @@
 //! ACCEPT: checks the offers, folds the operations over them, and carries out the resulting plan.
 
+mod assign;
+mod check_rules;
 mod convert;
 mod create;
 mod create_disk;
@@ -7,9 +9,11 @@ mod destroy;
 mod destroy_disk;
 mod grow_volume;
 mod launch;
+mod launch_group;
 mod plan;
 mod reserve;
 mod shrink_volume;
+mod task_rules;
 #[cfg(test)]
 mod tests;
 mod unreserve;
@@ -63,6 +67,9 @@ impl Master {
             framework: &state.framework,
             holder: &holder,
             total: &self.agents.known[agent_id].total,
+            executors: Some(&self.agents.known[agent_id])
+                .filter(|agent| agent.runs_executors)
+                .map(|agent| &agent.executors),
             in_use: &|| self.in_use_on(agent_id),
             id_use: &|id| self.id_use(&holder, id),
             is_operation_id_taken: &|id| state.operations.contains_key(id),
@@ -86,12 +93,13 @@ impl Master {
 
     fn carry_out(&mut self, Holder { framework_id, agent_id, .. }: &Holder, step: Step) {
         match step {
-            Step::Launch(task, command) => {
+            Step::Launch(task, command, container) => {
                 self.cx.clone().part("launch", tags!(framework_id, task.id, agent_id), || {
-                    self.launch(task, command);
+                    self.launch(task, command, container);
                     Outcome::Done
                 })
             }
+            Step::Assign(assignment) => self.assign(assignment),
             Step::RefuseTask(refusal) => self.refuse_task(framework_id, refusal),
             Step::Apply(info, conversion) => self.start_operation(Some(framework_id), agent_id, info, conversion),
             Step::RefuseOperation(info, error) => self.refuse_operation(framework_id, Some(agent_id), &info, &error),

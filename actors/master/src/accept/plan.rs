@@ -1,23 +1,30 @@
 //! What one ACCEPT will do, worked out as a fold over its operations. Nothing here touches an actor.
 
+use std::sync::Arc;
+
 use allocator::messages::Holder;
-use process::Set;
+use process::{Map, Set};
 use protocol::ids::OperationId;
+use protocol::link::Assignment;
 use protocol::operation::{Conversion, is_speculative};
 use protocol::v1::offer::Operation;
 use protocol::v1::offer::operation::Type;
 use protocol::v1::task_status::Reason;
 use protocol::v1::{self, TaskState};
-use protocol::{AgentId, Framework, Resources, Task, TaskId};
+use protocol::{AgentId, Executor, ExecutorId, Framework, Resources, Task, TaskId};
 
 use super::convert::{self, OperationError, Site};
-use super::launch;
+use super::task_rules::TaskError;
+use super::{launch, launch_group};
+use crate::executors::Executors;
 
 /// What the operations are checked against.
 pub struct Scene<'a> {
     pub framework: &'a Framework,
     pub holder: &'a Holder,
     pub total: &'a Resources,
+    /// `None` if the agent cannot run any.
+    pub executors: Option<&'a Executors>,
     /// What the agent's tasks hold, also those that are being killed. Only a DESTROY asks.
     pub in_use: &'a dyn Fn() -> Resources,
     pub id_use: &'a dyn Fn(&TaskId) -> IdUse,
@@ -41,16 +48,19 @@ pub struct Plan {
     pub remaining_shared: Resources,
     /// What GROW_VOLUME and SHRINK_VOLUME have made, which no later operation of the call can use.
     pub resized: Resources,
-    /// What tasks have taken.
+    /// What tasks and their new executors have taken.
     pub used: Resources,
     /// The agent's total, as the operations so far have converted it.
     pub total: Resources,
     pub launched: Set<TaskId>,
+    /// Those that have been given a task.
+    pub executors: Map<ExecutorId, Arc<Executor>>,
     operation_ids: Set<OperationId>,
 }
 
 pub enum Step {
-    Launch(Task, v1::CommandInfo),
+    Launch(Task, v1::CommandInfo, Option<Box<v1::ContainerInfo>>),
+    Assign(Box<Assignment>),
     RefuseTask(TaskRefusal),
     Apply(Operation, Conversion),
     RefuseOperation(Operation, OperationError),
@@ -83,17 +93,44 @@ impl Plan {
         let start =
             Self { remaining: offered.clone(), remaining_shared, total: scene.total.clone(), ..Self::default() };
         operations.into_iter().fold(start, |mut plan, operation| {
-            if matches!(operation.r#type(), Type::Launch | Type::LaunchGroup) {
-                launch::apply(&mut plan, scene, operation);
-            } else {
-                let step = match plan.convert(scene, &operation) {
-                    Ok(conversion) => Step::Apply(operation, conversion),
-                    Err(error) => Step::RefuseOperation(operation, error),
-                };
-                plan.steps.push(step);
+            match operation.r#type() {
+                Type::Launch => launch::apply(&mut plan, scene, operation),
+                Type::LaunchGroup => launch_group::apply(&mut plan, scene, operation),
+                _ => {
+                    let step = match plan.convert(scene, &operation) {
+                        Ok(conversion) => Step::Apply(operation, conversion),
+                        Err(error) => Step::RefuseOperation(operation, error),
+                    };
+                    plan.steps.push(step);
+                }
             }
             plan
         })
+    }
+
+    /// Takes every part or none. They go one by one, because a sum would hide a port that two of them name.
+    pub fn take<'a>(&mut self, parts: impl IntoIterator<Item = &'a Resources>) -> Result<(), TaskError> {
+        let (mut remaining, mut used) = (self.remaining.clone(), self.used.clone());
+        for wanted in parts {
+            let left = remaining.filter(|kind| !kind.shared) + &self.remaining_shared;
+            if !left.contains(wanted) {
+                return Err(TaskError::Exceeds { wanted: wanted.clone(), left });
+            }
+            remaining -= wanted;
+            used += wanted;
+        }
+        (self.remaining, self.used) = (remaining, used);
+        Ok(())
+    }
+
+    /// For a task whose resources have been taken.
+    pub fn stage(&mut self, info: &v1::TaskInfo, resources: Resources, scene: &Scene<'_>) -> Task {
+        self.launched.insert(info.task_id.clone());
+        Task::staging(info, scene.holder.framework_id.clone(), scene.holder.role.clone(), resources)
+    }
+
+    pub fn refuse(&mut self, info: &v1::TaskInfo, reason: Reason, error: &TaskError) {
+        self.steps.push(Step::RefuseTask(TaskRefusal::new(info, error.state(), reason, error)));
     }
 
     /// The part of the remainder that is as it was offered. Only that is declined; what was converted is not.

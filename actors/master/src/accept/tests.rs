@@ -65,6 +65,7 @@ fn fold(operations: &[Value]) -> Plan {
         framework: &framework,
         holder: &holder,
         total: &offer(),
+        executors: Some(&Default::default()),
         in_use: &Resources::default,
         id_use: &id_use,
         is_operation_id_taken: &|_| false,
@@ -84,7 +85,7 @@ fn verdicts(operations: &[Value]) -> Vec<String> {
     let verdict = |step| match step {
         Step::RefuseTask(refusal) => refusal.message,
         Step::RefuseOperation(_, error) => error.to_string(),
-        Step::Launch(..) | Step::Apply(..) => "ok".to_owned(),
+        Step::Launch(..) | Step::Assign(_) | Step::Apply(..) => "ok".to_owned(),
     };
     fold(operations).steps.into_iter().map(verdict).collect()
 }
@@ -187,7 +188,7 @@ proptest! {
             match step {
                 Step::Apply(_, conversion) if conversion.converted.is_empty() => held += &conversion.consumed,
                 Step::Apply(_, conversion) => on_agent = conversion.apply(&on_agent).expect("the agent has what the master converted"),
-                Step::Launch(task, _) => prop_assert!(on_agent.contains(&task.resources)),
+                Step::Launch(task, ..) => prop_assert!(on_agent.contains(&task.resources)),
                 _ => {}
             }
         }

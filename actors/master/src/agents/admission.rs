@@ -101,11 +101,12 @@ impl Master {
             abandoned,
             operations,
             providers,
+            executors,
         } = registration;
         let mut abandoned: Set<TaskKey> = abandoned.into_iter().collect();
-        let absence = self.agents.absent.swap_remove(id);
-        let was_unreachable = matches!(absence, Some(Absence::Unreachable { .. }));
-        if let Some(Absence::Unreachable { abandoned: earlier, .. }) = absence {
+        let mut was_unreachable = false;
+        if let Some(Absence::Unreachable { abandoned: earlier, .. }) = self.agents.absent.swap_remove(id) {
+            was_unreachable = true;
             abandoned.extend(earlier);
         }
         let now = self.now();
@@ -121,23 +122,26 @@ impl Master {
             leaked: withheld,
             abandoned: BTreeMap::new(),
             tasks: Set::default(),
+            executors: BTreeMap::new(),
+            runs_executors: executors.is_some(),
             offers: Vec::new(),
             operations: BTreeMap::new(),
         };
-        let mut has_restarted = true;
+        let (mut has_restarted, mut former_executors) = (true, BTreeMap::new());
         if self.agents.known.contains_key(id) {
             self.rescind_all_on(id);
         }
         if let Some(former) = self.agents.known.swap_remove(id) {
             self.agents.connections.swap_remove(&former.connection);
             abandoned.extend(former.abandoned.into_keys());
-            has_restarted = former.incarnation != agent.incarnation;
+            (has_restarted, former_executors) = (former.incarnation != agent.incarnation, former.executors);
             (agent.registered, agent.tasks, agent.operations) = (former.registered, former.tasks, former.operations);
         }
         self.agents.known.insert(id.clone(), agent);
 
         frameworks.into_iter().for_each(|framework| self.adopt_framework(id, framework));
         self.adopt_operations(id, operations);
+        self.adopt_executors(id, former_executors, executors.unwrap_or_default());
         let reported: Set<TaskKey> = tasks.iter().map(Task::key).collect();
         for task in tasks {
             let is_abandoned = abandoned.contains(&task.key());

@@ -92,6 +92,7 @@ impl Master {
         tracing::warn!("agent {id} is disconnected");
         self.agents.connections.swap_remove(&self.agents.known[id].connection);
         self.rescind_all_on(id);
+        self.abandon_executors(id, |master, framework_id| !master.frameworks[framework_id].framework.checkpoints());
         for key in self.agents.known[id].tasks.clone() {
             if !self.frameworks[&key.0].framework.checkpoints() {
                 self.abandon(&key, TaskState::TaskLost, Reason::AgentDisconnected, "The agent has disconnected");

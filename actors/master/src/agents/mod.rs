@@ -14,9 +14,10 @@ use process::trace::Tags;
 use process::{Context, Guard, Handle, Map, Message, Set, Timer, message};
 use protocol::link::{ToAgent, ToMaster};
 use protocol::operation::{Operation, OperationKey};
-use protocol::{AgentId, OfferId, Resources, TaskKey, v1};
+use protocol::{AgentId, Executor, OfferId, Resources, TaskKey, v1};
 use registrar::AgentEntry;
 
+use crate::executors::{Executors, holder_of_executor};
 use crate::snapshot::Host;
 use crate::tasks::{held_by, holder_of};
 use crate::{Config, Master, take_next};
@@ -49,6 +50,8 @@ pub struct AgentState {
     /// Tasks that were written off, and what they hold until the agent has killed them.
     pub abandoned: BTreeMap<TaskKey, Resources>,
     pub tasks: Set<TaskKey>,
+    pub executors: Executors,
+    pub runs_executors: bool,
     pub offers: Vec<OfferId>,
     pub operations: BTreeMap<OperationKey, Operation>,
 }
@@ -71,8 +74,15 @@ struct Connection {
 
 impl AgentState {
     pub fn withheld(&self) -> Resources {
-        let by_tasks = self.abandoned.values().fold(self.leaked.clone(), |withheld, held| withheld + held);
-        self.operations.values().fold(by_tasks, |withheld, operation| withheld + &operation.held())
+        let executors = self.executors.values().filter(|live| live.is_abandoned).map(|live| &live.executor.resources);
+        let dying =
+            self.abandoned.values().chain(executors).fold(self.leaked.clone(), |withheld, held| withheld + held);
+        self.operations.values().fold(dying, |withheld, operation| withheld + &operation.held())
+    }
+
+    /// Those that hold their resources in their framework's name.
+    pub fn live_executors(&self) -> impl Iterator<Item = &Arc<Executor>> {
+        self.executors.values().filter(|live| !live.is_abandoned).map(|live| &live.executor)
     }
 }
 
@@ -175,6 +185,11 @@ impl Master {
                 self.withhold(id);
             }
             ToMaster::OperationEnded(operation) => self.operation_ended(id, *operation),
+            ToMaster::ExecutorEnded { executor, status, withheld } => {
+                agent.leaked = withheld;
+                self.executor_ended(id, &executor, status);
+            }
+            ToMaster::Message(executor, data) => self.message_to_framework(id, executor, data),
             ToMaster::Withheld(withheld) => {
                 agent.leaked = withheld;
                 self.withhold(id);
@@ -182,7 +197,7 @@ impl Master {
         }
     }
 
-    fn withhold(&self, id: &AgentId) {
+    pub(crate) fn withhold(&self, id: &AgentId) {
         self.allocator.tell(Withhold { agent_id: id.clone(), withheld: self.agents.known[id].withheld() });
     }
 
@@ -195,6 +210,9 @@ impl Master {
         for (framework_id, task_id) in &agent.tasks {
             let task = &self.frameworks[framework_id].tasks[task_id].task;
             holdings.entry(holder_of(task)).or_default().used += &held_by(task);
+        }
+        for executor in agent.live_executors() {
+            holdings.entry(holder_of_executor(executor)).or_default().used += &executor.resources;
         }
         for offer in agent.offers.iter().map(|id| &self.offers[id]) {
             holdings.entry(offer.holder.clone()).or_default().offered += &offer.resources;

@@ -117,9 +117,8 @@ impl Master {
             }
             // Mesos's allocator ignores requests too.
             Type::Request => drop(required(call.request, "request")?),
-            // A command task's executor has the task's id. It takes no messages.
-            Type::Shutdown => self.shut_down_executor(&id, &required(call.shutdown, "shutdown")?),
-            Type::Message => drop(required(call.message, "message")?),
+            Type::Shutdown => self.shut_down_executor(id, required(call.shutdown, "shutdown")?),
+            Type::Message => self.message_to_executor(id, required(call.message, "message")?),
             other => return Err(CallError::Unsupported(other.as_str_name())),
         }
         Ok(())

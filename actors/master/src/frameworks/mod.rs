@@ -81,6 +81,11 @@ impl FrameworkState {
         self.stream().is_some()
     }
 
+    /// Whether there is room for an event that may be dropped. One noisy executor must not get its scheduler cut off.
+    pub fn keeps_up(&self) -> bool {
+        self.stream().is_some_and(|stream| stream.outbox.backlog() < MAX_BACKLOG / 10)
+    }
+
     fn has_stopped_reading(&self) -> bool {
         self.stream().is_some_and(|stream| stream.outbox.backlog() > MAX_BACKLOG + self.tasks.len())
     }

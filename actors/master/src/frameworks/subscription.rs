@@ -172,6 +172,10 @@ impl Master {
         }
         let (offers, tasks): (_, Vec<_>) = (state.offers.clone(), state.tasks.keys().cloned().collect());
         offers.iter().for_each(|offer| drop(self.take_offer(offer)));
+        let hosts = self.agents.known.iter().filter(|(_, agent)| !agent.executors.is_empty());
+        for agent_id in hosts.map(|(agent_id, _)| agent_id.clone()).collect::<Vec<_>>() {
+            self.abandon_executors(&agent_id, |_, framework_id| framework_id == id);
+        }
         for task in tasks {
             self.abandon(
                 &(id.clone(), task),

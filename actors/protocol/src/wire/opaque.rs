@@ -29,13 +29,17 @@ macro_rules! stored_as_protobuf {
 
 stored_as_protobuf!(
     v1::AgentInfo,
+    v1::CheckInfo,
     v1::CommandInfo,
     v1::ContainerInfo,
     v1::DiscoveryInfo,
+    v1::ExecutorInfo,
     v1::FrameworkInfo,
+    v1::HealthCheck,
     v1::KillPolicy,
     v1::Labels,
     v1::Resource,
+    v1::TaskInfo,
     v1::TaskStatus,
     v1::ResourceProviderInfo,
     v1::OperationStatus,

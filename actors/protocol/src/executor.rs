@@ -1,0 +1,62 @@
+//! An executor as master and agent both keep it. A command task has none.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::resources::Format;
+use crate::secrets::Redact;
+use crate::{AgentId, ExecutorId, FrameworkId, Resources, Role, v1};
+
+/// Names an executor on one agent.
+pub type ExecutorKey = (FrameworkId, ExecutorId);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Executor {
+    /// Without its resources and its secrets.
+    pub info: v1::ExecutorInfo,
+    pub framework_id: FrameworkId,
+    pub agent_id: AgentId,
+    pub role: Role,
+    /// Its own, which it holds for as long as it runs.
+    pub resources: Resources,
+    /// Whether its tasks share its cgroups. They must all agree.
+    pub shares_cgroups: bool,
+}
+
+impl Executor {
+    pub fn id(&self) -> &ExecutorId {
+        &self.info.executor_id
+    }
+
+    pub fn key(&self) -> ExecutorKey {
+        (self.framework_id.clone(), self.id().clone())
+    }
+
+    /// Mesos's default executor runs task groups. Here the agent does its work.
+    pub fn is_default(&self) -> bool {
+        self.info.r#type() == v1::executor_info::Type::Default
+    }
+
+    pub fn shutdown_grace(&self) -> Option<Duration> {
+        self.info.shutdown_grace_period?.to_duration()
+    }
+
+    /// Whether a task that asks for `other` can run on this. As in Mesos, labels and the grace period may differ.
+    pub fn is_compatible_with(&self, other: &Self) -> bool {
+        let essence =
+            |info: &v1::ExecutorInfo| v1::ExecutorInfo { labels: None, shutdown_grace_period: None, ..info.clone() };
+        essence(&self.info) == essence(&other.info)
+            && self.resources == other.resources
+            && (self.role == other.role || self.resources.is_empty())
+    }
+
+    /// The form in which [`Executor::info`] is kept.
+    pub fn bare_info(info: &v1::ExecutorInfo, framework_id: &FrameworkId) -> v1::ExecutorInfo {
+        v1::ExecutorInfo { resources: Vec::new(), framework_id: Some(framework_id.clone()), ..info.clone() }.redacted()
+    }
+
+    pub fn to_wire(&self, format: Format) -> v1::ExecutorInfo {
+        v1::ExecutorInfo { resources: self.resources.to_wire(format, Some(&self.role)), ..self.info.clone() }
+    }
+}
