@@ -21,7 +21,7 @@ use crate::trace::Instruments;
 pub struct AgentApi {
     pub actors: agent::Actors,
     pub instruments: Instruments,
-    work_dir: PathBuf,
+    pub(super) work_dir: PathBuf,
     fetches: Arc<fetcher::Statistics>,
     authorizer: Arc<dyn Authorizer>,
 }
@@ -44,6 +44,9 @@ impl AgentApi {
         self.authorize(caller, Action::ViewCluster)?;
         let mut metrics = self.actors.agent.ask(GetMetrics).await?;
         self.fetches.add_to(&mut metrics);
+        if let Some(collector) = &self.actors.collector {
+            metrics.0.extend(collector.ask(agent::collector::GetMetrics).await?.0);
+        }
         Ok(with_counters(metrics, Some(&self.instruments)))
     }
 
@@ -94,7 +97,9 @@ impl AgentApi {
                 });
             }
             Type::GetContainers => {
-                reply.get_containers = Some(response::GetContainers { containers: self.containers(caller).await? })
+                let mut containers = self.containers(caller).await?;
+                containers.extend(self.other_containers(call.get_containers.unwrap_or_default()).await?);
+                reply.get_containers = Some(response::GetContainers { containers });
             }
             Type::GetFrameworks
             | Type::GetExecutors

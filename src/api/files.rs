@@ -43,6 +43,12 @@ impl SandboxFile {
         })
     }
 
+    /// What this log is called after so many rotations.
+    pub fn rotated(&self, age: u32) -> Self {
+        let inside = if age == 0 { self.inside.clone() } else { self.inside.with_added_extension(age.to_string()) };
+        Self { shown: self.shown.clone(), sandbox: self.sandbox.clone(), inside }
+    }
+
     /// A regular file, opened for reading.
     pub fn open(&self) -> Result<File, ApiError> {
         let handle = self.resolve()?;

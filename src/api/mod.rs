@@ -3,12 +3,15 @@
 mod agent;
 mod agent_state;
 mod agent_views;
+mod containers;
 mod executors;
 pub mod files;
 mod legacy;
+pub mod logs;
 mod master;
 mod master_views;
 mod roles;
+mod sessions;
 pub mod why;
 
 use protocol::authorization::{Action, Authorizer, Caller};
@@ -16,6 +19,7 @@ use protocol::metrics::Metrics;
 use protocol::{MESOS_VERSION, v1};
 
 pub use self::agent::AgentApi;
+pub use self::containers::Handled;
 pub use self::master::{MasterApi, Operated, Receipt, Subscription};
 
 use crate::trace::Instruments;

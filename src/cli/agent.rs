@@ -96,6 +96,8 @@ pub struct Args {
     #[command(flatten)]
     fetcher: FetcherFlags,
     #[command(flatten)]
+    sandboxes: daemon::SandboxFlags,
+    #[command(flatten)]
     network: NetworkFlags,
     #[command(flatten)]
     log: LogFlags,
@@ -131,6 +133,7 @@ pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
             isolation,
             fetcher: args.fetcher,
             provider_config_dir: args.resource_provider_config_dir,
+            collection: Some(args.sandboxes.collection()),
             is_durable: true,
             master: Rc::new(MasterDialer { http: http_client(), master }),
         };
@@ -187,6 +190,7 @@ impl Args {
             containerizer: containerizer::Config {
                 step_timeout: self.cgroups_destroy_timeout,
                 switch_user: self.switch_user,
+                rotation: self.sandboxes.rotation(),
                 ..containerizer::Config::default()
             },
             ..agent::Config::default()

@@ -1,11 +1,14 @@
 //! The command line: a file for each subcommand.
 
 mod agent;
+mod exec;
 mod flags;
 mod local;
+mod logs;
 mod master;
 mod run;
 mod sim;
+mod task;
 mod top;
 mod trace;
 mod why;
@@ -36,6 +39,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    Exec(exec::Args),
+    Logs(logs::Args),
     Local(local::Args),
     Sim(sim::Args),
     Trace(trace::Args),
@@ -86,6 +91,8 @@ fn execute() -> Result<ExitCode, Failure> {
     };
     match cli.command {
         Command::Run(args) => run::main(args),
+        Command::Exec(args) => exec::main(&args),
+        Command::Logs(args) => logs::main(&args),
         Command::Local(args) => local::main(args),
         Command::Sim(args) => sim::main(&args),
         Command::Trace(args) => trace::main(args),

@@ -26,6 +26,7 @@
 #![warn(missing_docs)]
 
 mod budget;
+mod containers;
 mod direct;
 mod over_http;
 mod scheduler;

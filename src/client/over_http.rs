@@ -13,12 +13,12 @@ use super::{Error, Events, Reply, Transport, v1};
 use crate::trace::{Query, Recording};
 
 pub const STREAM_ID_HEADER: &str = "Mesos-Stream-Id";
-const ENCODING: Encoding = Encoding::Protobuf;
+pub(super) const ENCODING: Encoding = Encoding::Protobuf;
 const SCHEDULER: &str = "/api/v1/scheduler";
-const OPERATOR: &str = "/api/v1";
+pub(super) const OPERATOR: &str = "/api/v1";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Somebody is waiting at a terminal.
-const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Daemons are inside the cluster, so no proxy stands before them.
@@ -45,12 +45,12 @@ pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().map(ToString::to_string).unwrap_or_default()
 }
 
-fn unreachable(daemon: &Url, error: &(dyn std::error::Error + 'static)) -> Error {
+pub(super) fn unreachable(daemon: &Url, error: &(dyn std::error::Error + 'static)) -> Error {
     Error::Unreachable { daemon: daemon.authority().to_owned(), cause: root_cause(error) }
 }
 
 pub struct OverHttp {
-    http: reqwest::Client,
+    pub(super) http: reqwest::Client,
     master: Url,
 }
 
@@ -59,7 +59,7 @@ impl OverHttp {
         Ok(Self { http: http_client(), master: parse_address(master)? })
     }
 
-    fn post(&self, daemon: &Url, path: &str, call: &impl Shaped) -> RequestBuilder {
+    pub(super) fn post(&self, daemon: &Url, path: &str, call: &impl Shaped) -> RequestBuilder {
         let mut url = daemon.clone();
         url.set_path(path);
         let media_type = ENCODING.media_type();
@@ -92,9 +92,12 @@ impl OverHttp {
     }
 }
 
-async fn send(daemon: &Url, request: RequestBuilder) -> Result<Response, Error> {
+pub(super) async fn send(daemon: &Url, request: RequestBuilder) -> Result<Response, Error> {
     let sent = process::time::within(CALL_TIMEOUT, request.send()).await.map_err(|late| unreachable(daemon, &late))?;
-    let response = sent.map_err(|error| unreachable(daemon, &error))?;
+    accepted(sent.map_err(|error| unreachable(daemon, &error))?).await
+}
+
+pub(super) async fn accepted(response: Response) -> Result<Response, Error> {
     if response.status().is_success() {
         return Ok(response);
     }

@@ -57,7 +57,7 @@ pub(super) fn own_folder(named: Option<&Path>, work_dir: &Path, name: &str) -> P
 }
 
 /// As Mesos writes sizes, in which a kilobyte is 1,024 bytes.
-fn parse_size(text: &str) -> Result<u64, &'static str> {
+pub(super) fn parse_size(text: &str) -> Result<u64, &'static str> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let power = ["B", "KB", "MB", "GB", "TB"].iter().position(|name| name.eq_ignore_ascii_case(unit.trim()));
     let size =

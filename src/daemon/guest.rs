@@ -56,6 +56,7 @@ impl Guest {
             isolation: ["posix/cpu", "posix/mem"].map(str::to_owned).into(),
             fetcher: FetcherFlags::default(),
             provider_config_dir: None,
+            collection: None,
             is_durable: false,
             master: Rc::new(InProcess(self.master.clone())),
         };

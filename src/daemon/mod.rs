@@ -18,6 +18,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use agent::collector::{self, Collector};
 use agent::{Agent, AgentError, Halted};
 use containerizer::supervisor::{Folders, PosixLauncher};
 use master::Master;
@@ -32,6 +33,7 @@ pub use self::fetching::FetcherFlags;
 pub use self::host::detect_resources;
 pub use self::instrumented::{Instrumented, TraceFlags, flush_spans};
 pub use self::master_flags::MasterFlags;
+pub use self::sandboxes::SandboxFlags;
 use self::store::{RedbStore, StoreError};
 use crate::api::{AgentApi, MasterApi};
 
@@ -134,6 +136,8 @@ pub struct AgentSite {
     pub isolation: Vec<String>,
     pub fetcher: FetcherFlags,
     pub provider_config_dir: Option<PathBuf>,
+    /// `None` keeps every sandbox.
+    pub collection: Option<collector::Config>,
     /// Whether checkpoints are kept. They are of no use to an agent that will never be restarted.
     pub is_durable: bool,
     pub master: Rc<dyn Dialer<ToMaster, ToAgent>>,
@@ -173,7 +177,9 @@ pub fn start_agent(
         isolators,
         root_filesystems: Box::new(provisioner::HostRoot),
     };
+    let disk = Rc::new(sandboxes::WorkDir(work_dir.clone()));
     let parts = agent::Parts {
+        collector: site.collection.map(|config| Collector::spawn(&daemon.node, config, disk)),
         master: site.master,
         sandboxes: Rc::new(sandboxes::OnDisk),
         disks: Rc::new(disks::LocalDisks(pools)),

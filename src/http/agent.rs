@@ -23,7 +23,7 @@ const DOWNLOAD_CHUNK: u64 = 256 << 10;
 pub fn router(api: AgentApi) -> Router<AgentApi> {
     let routes: &[(_, Handler<_>)] = routes! {
         "/__processes__" => system::processes,
-        "/api/v1" => operator,
+        "/api/v1" => super::containers::operator,
         "/api/v1/executor" => executor,
         "/containers" => containers,
         "/files/browse" => browse,
@@ -31,6 +31,7 @@ pub fn router(api: AgentApi) -> Router<AgentApi> {
         "/files/read" => read,
         "/health" => system::health,
         "/mesolith/actors" => system::actors,
+        "/mesolith/log" => super::containers::log,
         "/mesolith/trace" => system::trace,
         "/metrics/snapshot" => metrics,
         "/monitor/statistics" => containers,
@@ -38,11 +39,6 @@ pub fn router(api: AgentApi) -> Router<AgentApi> {
         "/version" => system::version,
     };
     Router { api, process: "/slave(1)", routes }
-}
-
-async fn operator(api: &AgentApi, mut exchange: Exchange) -> Outcome {
-    let (call, encoding) = (exchange.call().await?, exchange.accepted()?);
-    exchange::reply(encoding, api.operate(&exchange.caller, call).await?).await
 }
 
 async fn executor(api: &AgentApi, mut exchange: Exchange) -> Outcome {

@@ -1,18 +1,21 @@
 //! One request: its method, encodings and body, and the ways to answer it.
 
 use std::convert::Infallible;
+use std::io;
 use std::time::Duration;
 
-use actix_web::http::header::{self, Accept, Header, Quality};
+use actix_web::http::header::{self, Quality, QualityItem};
 use actix_web::http::{Method, StatusCode};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, mime, web};
 use bytes::Bytes;
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use process::time;
 use protocol::authorization::Caller;
 use protocol::wire::{Encoding, Shaped, WireError, recordio};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio_util::codec::FramedRead;
+use tokio_util::io::StreamReader;
 
 use super::routes::Outcome;
 use crate::api::{Answer, ApiError};
@@ -32,10 +35,14 @@ pub enum HttpError {
     Unreadable(#[from] WireError),
     #[error("the method must be POST")]
     NotPost,
-    #[error("'Content-Type' must be application/json or application/x-protobuf")]
-    ContentType,
-    #[error("'Accept' must allow application/json or application/x-protobuf")]
-    NotAcceptable,
+    #[error("'{0}' must be application/json or application/x-protobuf")]
+    ContentType(&'static str),
+    #[error("ATTACH_CONTAINER_INPUT, and no other call, is sent as application/recordio with a 'Message-Content-Type'")]
+    StreamedCall,
+    #[error("'{0}' must allow application/json or application/x-protobuf")]
+    NotAcceptable(&'static str),
+    #[error("'Message-Accept' needs an 'Accept' that allows only application/recordio")]
+    StrayMessageAccept,
     #[error("the body is larger than 64 MiB")]
     TooLarge,
     #[error("the body did not arrive: {0}")]
@@ -48,8 +55,8 @@ impl HttpError {
             Self::Api(error) => StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
             Self::Unreadable(_) => StatusCode::BAD_REQUEST,
             Self::NotPost => StatusCode::METHOD_NOT_ALLOWED,
-            Self::ContentType => StatusCode::UNSUPPORTED_MEDIA_TYPE,
-            Self::NotAcceptable => StatusCode::NOT_ACCEPTABLE,
+            Self::ContentType(_) | Self::StreamedCall => StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            Self::NotAcceptable(_) | Self::StrayMessageAccept => StatusCode::NOT_ACCEPTABLE,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Slow(_) => StatusCode::REQUEST_TIMEOUT,
         });
@@ -89,17 +96,42 @@ impl Exchange {
         if self.request.method() != Method::POST {
             return Err(HttpError::NotPost);
         }
-        let content_type = self.header("Content-Type").ok_or(ApiError::Missing("Content-Type"))?;
-        let essence = content_type.split(';').next().unwrap_or_default().trim();
-        let encoding = ENCODINGS
-            .into_iter()
-            .find(|each| essence.eq_ignore_ascii_case(each.media_type()))
-            .ok_or(HttpError::ContentType)?;
+        let encoding = self.encoding_in("Content-Type")?;
         Ok(if body.len() > LARGE_BODY {
             process::blocking(move || encoding.decode(&body)).await
         } else {
             encoding.decode(&body)
         }?)
+    }
+
+    fn encoding_in(&self, name: &'static str) -> Result<Encoding, HttpError> {
+        let media_type = self.media_type_in(name).ok_or(ApiError::Missing(name))?;
+        ENCODINGS
+            .into_iter()
+            .find(|each| media_type.eq_ignore_ascii_case(each.media_type()))
+            .ok_or(HttpError::ContentType(name))
+    }
+
+    fn media_type_in(&self, name: &str) -> Option<&str> {
+        self.header(name)?.split(';').next().map(str::trim)
+    }
+
+    /// Whether a RecordIO stream of calls is being posted.
+    pub fn is_streamed(&self) -> bool {
+        let media_type = self.media_type_in("Content-Type").unwrap_or_default();
+        self.request.method() == Method::POST && media_type.eq_ignore_ascii_case(recordio::MEDIA_TYPE)
+    }
+
+    /// The first of the calls that are being posted, and the others as they come.
+    pub async fn calls<M: Shaped + 'static>(
+        &mut self,
+    ) -> Result<(M, impl Stream<Item = Result<M, ApiError>> + use<M>), HttpError> {
+        let encoding = self.encoding_in(recordio::CONTENT_TYPE_HEADER)?;
+        let bytes = stream::iter(self.payload.take()).flatten().map_err(|error| io::Error::other(error.to_string()));
+        let mut calls = FramedRead::new(StreamReader::new(bytes), recordio::Decoder)
+            .map(move |record| encoding.decode(&record.map_err(ApiError::invalid)?).map_err(ApiError::invalid));
+        let first = time::within(BODY_TIMEOUT, calls.try_next()).await??;
+        Ok((first.ok_or_else(|| ApiError::invalid("the body has no record"))?, calls))
     }
 
     async fn body(&mut self) -> Result<Bytes, HttpError> {
@@ -118,14 +150,31 @@ impl Exchange {
 
     /// The encoding to answer in. JSON wins a tie.
     pub fn accepted(&self) -> Result<Encoding, HttpError> {
-        let ranges = Accept::parse(&self.request).map_err(|_| HttpError::NotAcceptable)?.0;
-        let allows = |encoding: &Encoding| {
-            let most_specific = [encoding.media_type(), "application/*", "*/*"]
-                .into_iter()
-                .find_map(|wanted| ranges.iter().find(|range| range.item.essence_str() == wanted));
-            most_specific.map_or(self.header("Accept").is_none_or(str::is_empty), |range| range.quality > Quality::ZERO)
-        };
-        ENCODINGS.into_iter().find(allows).ok_or(HttpError::NotAcceptable)
+        if self.header("Message-Accept").is_some() {
+            return Err(HttpError::StrayMessageAccept);
+        }
+        self.accepted_in("Accept")
+    }
+
+    /// The encoding of a stream's records, and whether the stream is to be called application/recordio.
+    pub fn accepted_for_stream(&self) -> Result<(Encoding, bool), HttpError> {
+        if self.accepted_in("Accept").is_err() && self.allows("Accept", recordio::MEDIA_TYPE) {
+            return Ok((self.accepted_in("Message-Accept")?, true));
+        }
+        Ok((self.accepted()?, false))
+    }
+
+    fn accepted_in(&self, name: &'static str) -> Result<Encoding, HttpError> {
+        ENCODINGS.into_iter().find(|each| self.allows(name, each.media_type())).ok_or(HttpError::NotAcceptable(name))
+    }
+
+    fn allows(&self, name: &str, media_type: &str) -> bool {
+        let ranges = header::from_comma_delimited::<_, QualityItem<mime::Mime>>(self.request.headers().get_all(name));
+        let Ok(ranges) = ranges else { return false };
+        let most_specific = [media_type, "application/*", "*/*"]
+            .into_iter()
+            .find_map(|wanted| ranges.iter().find(|range| range.item.essence_str() == wanted));
+        most_specific.map_or(self.header(name).is_none_or(str::is_empty), |range| range.quality > Quality::ZERO)
     }
 }
 

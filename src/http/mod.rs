@@ -1,6 +1,7 @@
 //! The APIs over HTTP.
 
 mod agent;
+mod containers;
 mod exchange;
 pub mod link;
 mod master;

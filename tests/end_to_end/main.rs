@@ -2,13 +2,16 @@
 
 #![allow(clippy::unwrap_used, clippy::disallowed_methods, reason = "these are tests, on the real clock")]
 
+mod containers;
 mod daemons;
 #[path = "../../docs/examples/batch/framework.rs"]
 mod example;
 mod fetcher;
 mod rig;
 mod run;
+mod sandboxes;
 mod sim;
 mod storage;
 mod tasks;
+mod terminal;
 mod tracing;

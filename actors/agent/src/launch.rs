@@ -13,6 +13,7 @@ use protocol::v1::task_status::{Reason, Source};
 use protocol::v1::{self, TaskState};
 use protocol::{ContainerId, Framework, Resources, Task, TaskKey, ids, tags};
 
+use crate::collector::Sandbox;
 use crate::environment::{self, Tenant};
 use crate::run::{Phase, Run, RunRecord};
 use crate::verdict::Verdict;
@@ -75,6 +76,7 @@ impl Agent {
         resources: &Resources,
     ) -> impl Future<Output = io::Result<Option<Identity>>> + use<> {
         let user = command.and_then(|command| command.user.as_deref()).unwrap_or(&framework.info.user);
+        self.tell_collector(|| Sandbox::InUse(path.clone()));
         let made = self.sandboxes.create(&path, Some(user).filter(|user| self.config.switch_user && !user.is_empty()));
         let attached = self.attach(path, volumes::attachments(&self.config.work_dir, resources));
         async move {

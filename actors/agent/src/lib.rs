@@ -5,6 +5,7 @@
 
 mod checkpoint;
 mod checks;
+pub mod collector;
 mod config;
 mod ending;
 mod environment;
@@ -51,6 +52,8 @@ pub struct Parts {
     pub sandboxes: Rc<dyn host::Sandboxes>,
     pub disks: Rc<dyn host::Disks>,
     pub prober: Rc<dyn host::Prober>,
+    /// `None` keeps every sandbox.
+    pub collector: Option<Pid<collector::Collector>>,
     pub containerizer: containerizer::Parts,
     pub store: Rc<dyn Store>,
     /// What the store held at the start.
@@ -73,6 +76,7 @@ pub struct Agent {
     /// An operation stays here until its end has been acknowledged.
     operations: BTreeMap<OperationKey, operations::Tracked>,
     containerizer: Pid<Containerizer>,
+    collector: Option<Pid<collector::Collector>>,
     journal: Journal,
     /// A task stays here until its end has been acknowledged.
     runs: Map<TaskKey, run::Run>,
@@ -89,6 +93,7 @@ pub struct Agent {
 pub struct Actors {
     pub agent: Pid<Agent>,
     pub containerizer: Pid<Containerizer>,
+    pub collector: Option<Pid<collector::Collector>>,
 }
 
 /// Resolves if the agent cannot go on.
@@ -114,6 +119,7 @@ impl Agent {
                 total,
                 operations: BTreeMap::new(),
                 containerizer: containerizer.clone(),
+                collector: parts.collector.clone(),
                 journal: Journal::new(parts.store),
                 runs: Map::default(),
                 executors: Map::default(),
@@ -127,11 +133,15 @@ impl Agent {
             agent.recover(saved);
             agent
         });
-        Ok((Actors { agent, containerizer }, halted))
+        Ok((Actors { agent, containerizer, collector: parts.collector }, halted))
     }
 
     fn now(&self) -> Timestamp {
         self.cx.node().now()
+    }
+
+    fn tell_collector(&self, news: impl FnOnce() -> collector::Sandbox) {
+        self.collector.as_ref().inspect(|collector| collector.tell(news()));
     }
 
     fn halt(&mut self, error: AgentError) {

@@ -8,6 +8,7 @@ use protocol::resources::Format;
 use protocol::{ContainerId, Resources, v1};
 
 use crate::checkpoint::{Saved, TotalRecord};
+use crate::collector::Sandbox;
 use crate::operations::Tracked;
 use crate::run::{Driver, Phase, Run};
 use crate::{Agent, Config, Reconfiguration};
@@ -96,6 +97,7 @@ impl Agent {
             .collect();
         self.runs = runs.into_iter().map(|record| (record.task.key(), Run::new(record, Phase::Recovered))).collect();
         self.recall_executors(executors);
+        self.name_sandboxes();
         let mut wanted: Vec<_> = self.executors.values().map(|executor| self.executor_subject(executor)).collect();
         let tasks = self.runs.values().filter(|run| has_container(run));
         wanted.extend(tasks.map(|run| self.task_subject(&run.record)));
@@ -103,6 +105,15 @@ impl Agent {
             self.leaks.keys().map(|id| containerizer::messages::Subject { id: id.clone(), ..Default::default() }),
         );
         self.cx.pipe_ok(self.containerizer.ask(Recover(wanted)), ContainersRecovered);
+    }
+
+    fn name_sandboxes(&self) {
+        let commands = self.runs.values().map(|run| &run.record).filter(|record| record.driver() == Driver::Command);
+        let of_executors = self.executors.values().map(|executor| self.executor_sandbox(&executor.record));
+        for sandbox in commands.map(|record| self.task_sandbox(record)).chain(of_executors) {
+            self.tell_collector(|| Sandbox::InUse(sandbox));
+        }
+        self.tell_collector(|| Sandbox::AllNamed);
     }
 }
 

@@ -12,6 +12,7 @@ use protocol::{ContainerId, Framework, TaskKey, tags};
 
 use crate::Agent;
 use crate::checks::no_reading;
+use crate::collector::Sandbox;
 use crate::run::{Offence, Run};
 use crate::snapshot::RunView;
 
@@ -135,6 +136,7 @@ impl Agent {
         self.erase_run(&run.record);
         if run.record.task.executor_id().is_none() {
             self.counters.count("executors_terminated");
+            self.tell_collector(|| Sandbox::Released(self.task_sandbox(&run.record)));
         }
         self.history.add_task(RunView::of(&run));
     }

@@ -1,6 +1,6 @@
 //! Who is calling, and whether they may.
 
-use crate::{FrameworkId, v1};
+use crate::{ContainerId, FrameworkId, v1};
 
 /// Whoever made a call.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub enum Action<'a> {
     UpdateQuota,
     Operate(&'a v1::offer::Operation),
     AccessSandbox(&'a str),
+    /// To launch it, wait for it, attach to it, kill it or remove it.
+    ControlContainer(&'a ContainerId),
 }
 
 /// Decides every call. The API asks it before any actor hears of the call.

@@ -91,7 +91,7 @@ const AGENT: &[Group] = &[
         "executors reach the agent only by HTTP on its port",
         "executor_reregistration_retry_interval http_executor_domain_sockets=false domain_socket_location",
     ),
-    ignored("sandboxes are never removed", "gc_delay gc_disk_headroom gc_non_executor_container_sandboxes disk_watch_interval"),
+    ignored("a nested container's sandbox goes with its executor's", "gc_non_executor_container_sandboxes=false"),
     ignored("URIs are not fetched through Hadoop", "hadoop_home"),
     ignored(
         "container images and Docker are not supported",

@@ -197,6 +197,7 @@ impl World {
             sandboxes: Rc::new(host.clone()),
             disks: Rc::new(host.clone()),
             prober: Rc::new(host.clone()),
+            collector: None,
             containerizer: host_traits::containerizer_parts(host),
             store: Rc::new(disk.clone()),
             checkpoints: disk.records(),

@@ -19,6 +19,7 @@ use protocol::{ContainerId, Executor, ExecutorKey, Framework, TaskKey, tags};
 use super::calls::event_of;
 use super::{ExecutorRecord, ExecutorRun};
 use crate::Agent;
+use crate::collector::Sandbox;
 use crate::environment::{Environment, Tenant};
 use crate::run::Phase;
 use crate::verdict::{self, Verdict};
@@ -192,6 +193,7 @@ impl Agent {
         executor.task_keys().for_each(|task| self.pronounce(&task, verdict.clone()));
         self.counters.count("executors_terminated");
         self.erase_executor(&executor.record);
+        self.tell_collector(|| Sandbox::Released(self.executor_sandbox(&executor.record)));
         self.session.send(ToMaster::ExecutorEnded { executor: key.clone(), status, withheld: self.withheld() });
         self.history.add_executor(self.view_of(&executor));
     }

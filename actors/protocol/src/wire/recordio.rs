@@ -4,6 +4,9 @@ use std::io;
 
 use bytes::{Buf, Bytes, BytesMut};
 
+pub const MEDIA_TYPE: &str = "application/recordio";
+/// Names the encoding of the records in a body of that type.
+pub const CONTENT_TYPE_HEADER: &str = "Message-Content-Type";
 /// The largest record that is read, in bytes.
 pub const MAX_RECORD: usize = 256 << 20;
 const MAX_DIGITS: usize = 20;

@@ -1,0 +1,118 @@
+//! `mesolith logs`.
+
+use std::io;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use process::time::{self, Backoff, Instant};
+use protocol::v1::{self, TaskState, agent};
+
+use super::Failure;
+use super::task::{TaskName, agent_of, container_of, is_same, show};
+use crate::client::{Client, Error, OverHttp};
+use crate::daemon;
+
+const POLL: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(250));
+/// How often a follower asks whether the task has ended.
+const END_POLL: Duration = Duration::from_secs(1);
+
+/// Print a task's standard output and standard error
+///
+/// Each goes to the same stream here, from the oldest rotated file that is left. A task on a custom executor shares
+/// that executor's output.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  mesolith logs web.1
+  mesolith logs -f web --master 10.0.0.1:5050 2>&1 | grep ERROR")]
+pub struct Args {
+    /// Go on printing until the task has ended
+    #[arg(short, long)]
+    follow: bool,
+    #[command(flatten)]
+    task: TaskName,
+}
+
+pub fn main(args: &Args) -> Result<ExitCode, Failure> {
+    match daemon::run(print(args)) {
+        Err(error)
+            if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) => {}
+        outcome => outcome?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn print(Args { follow, task: name }: &Args) -> Result<(), Failure> {
+    let (client, http) = (name.master.client()?, OverHttp::new(&name.master.master)?);
+    let mut task = name.find(&client).await?;
+    while *follow && task.state() == TaskState::TaskStaging {
+        time::sleep(END_POLL).await;
+        task = name.find(&client).await?;
+    }
+    let (agent, sandbox) = (agent_of(&client, &task).await?, sandbox_of(&task));
+    let mut logs = ["stdout", "stderr"].map(|name| Log { name, path: format!("{sandbox}/{name}"), cursor: None });
+    let mut has_ended = !follow || task.state().is_terminal();
+    let (mut poll, mut ask_at) = (POLL, Instant::now());
+    loop {
+        for log in &mut logs {
+            match log.catch_up(&http, &agent).await {
+                Ok(true) => poll = POLL,
+                Err(error) if has_ended || !error.is::<Error>() => return Err(error),
+                // The agent may be restarting.
+                Ok(false) | Err(_) => {}
+            }
+        }
+        if has_ended {
+            return Ok(());
+        }
+        if ask_at <= Instant::now() {
+            (has_ended, ask_at) = (is_over(&client, &agent, &task).await?, time::deadline(END_POLL));
+        }
+        time::sleep(poll.next_delay()).await;
+    }
+}
+
+/// Its path in the agent's files API.
+fn sandbox_of(task: &v1::Task) -> String {
+    fn run_of(container: &v1::ContainerId) -> String {
+        let above = container.parent.as_deref().map(|parent| format!("{}/containers/", run_of(parent)));
+        above.unwrap_or_default() + &container.value
+    }
+    let executor = task.executor_id.clone().unwrap_or_else(|| (&task.task_id).into());
+    let run = container_of(task).map_or_else(|| "latest".to_owned(), run_of);
+    format!("/frameworks/{}/executors/{executor}/runs/{run}", task.framework_id)
+}
+
+/// The agent's list of tasks is far shorter than the master's, so the master is asked only while the agent is away.
+async fn is_over(client: &Client, agent: &str, task: &v1::Task) -> Result<bool, Error> {
+    let call = agent::Call { r#type: Some(agent::call::Type::GetTasks.into()), ..Default::default() };
+    let live = match client.operate_agent(agent, call).await.map(|response| response.get_tasks.unwrap_or_default()) {
+        Ok(lists) => [lists.pending_tasks, lists.queued_tasks, lists.launched_tasks].concat(),
+        Err(_) => client.get(v1::master::call::Type::GetTasks).await?.get_tasks.unwrap_or_default().tasks,
+    };
+    Ok(!live.iter().any(|other| is_same(other, task) && !other.state().is_terminal()))
+}
+
+struct Log {
+    name: &'static str,
+    path: String,
+    cursor: Option<String>,
+}
+
+impl Log {
+    /// Returns whether there was anything new.
+    async fn catch_up(&mut self, http: &OverHttp, agent: &str) -> Result<bool, Failure> {
+        loop {
+            let piece = http.read_log(agent, &self.path, self.cursor.as_deref()).await?;
+            if piece.follows_gap {
+                show(format!("mesolith: some of the task's {} was rotated away unread\n", self.name).into(), true)
+                    .await?;
+            }
+            let is_new = !piece.data.is_empty();
+            show(piece.data, self.name == "stderr").await?;
+            self.cursor = Some(piece.cursor);
+            if piece.is_at_end {
+                return Ok(is_new);
+            }
+        }
+    }
+}
