@@ -2,25 +2,39 @@
 //!
 //! This crate is internal to mesolith.
 
+mod archive;
+mod blob;
+mod credentials;
+mod digest;
+mod error;
+mod images;
+mod layer;
+mod manifest;
+mod progress;
+mod pull;
+mod reference;
+mod registry;
+mod rootfs;
+mod store;
+
 use std::collections::BTreeMap;
-use std::io;
 use std::path::PathBuf;
 
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, ready};
 use process::{Handle, Later, Map, Node, Pid, message};
 use protocol::{ContainerId, tags, v1};
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-#[derive(Debug, thiserror::Error)]
-pub enum ProvisionError {
-    #[error("the task names the image {0:?}, but container images are not supported")]
-    Unsupported(String),
-    #[error("provisioning was cancelled")]
-    Cancelled,
-    #[error("{path}: {cause}")]
-    Io { path: PathBuf, cause: io::Error },
-}
+pub use self::credentials::Credentials;
+pub use self::error::{ProvisionError, PullError};
+pub use self::images::{Config, Images};
+pub use self::progress::Pull;
+pub use self::pull::Origin;
+pub use self::reference::Reference;
+pub use self::rootfs::Layering;
+pub use self::store::Store;
 
 pub type Step<T> = LocalBoxFuture<'static, Result<T, ProvisionError>>;
 
@@ -32,7 +46,7 @@ pub struct Rootfs {
 }
 
 /// How an image wants to be run.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ImageConfig {
     pub entrypoint: Vec<String>,
     pub cmd: Vec<String>,
@@ -64,11 +78,7 @@ impl Backend for HostRoot {
     }
 
     fn provision(&mut self, _: &ContainerId, image: Option<&v1::Image>) -> Step<Option<Rootfs>> {
-        let name = |image: &v1::Image| {
-            let docker = image.docker.as_ref().map(|docker| docker.name.clone());
-            docker.or_else(|| image.appc.as_ref().map(|appc| appc.name.clone())).unwrap_or_default()
-        };
-        ready(image.map_or(Ok(None), |image| Err(ProvisionError::Unsupported(name(image))))).boxed_local()
+        ready(image.map_or(Ok(None), |_| Err(ProvisionError::NoProvider))).boxed_local()
     }
 
     fn destroy(&mut self, _: &ContainerId) -> Step<()> {
@@ -121,7 +131,7 @@ impl Handle<Cancel> for Provisioner {
 
 impl Handle<Destroy> for Provisioner {
     fn handle(&mut self, Destroy(container): Destroy) -> Later<Result<(), ProvisionError>> {
-        self.cancellers.swap_remove(&container);
+        self.cancellers.swap_remove(&container).inspect(CancellationToken::cancel);
         Later::new(self.backend.destroy(&container))
     }
 }

@@ -6,6 +6,7 @@ use std::io::{self, BufReader, Cursor, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use nix::errno::Errno;
 use tar::EntryType;
 
 /// A member's names and attributes are held in memory, so there is a limit to them.
@@ -22,6 +23,18 @@ pub enum UnpackError {
     TooDeep(PathBuf),
     #[error("cannot write {path:?}: {cause}")]
     Write { path: PathBuf, cause: io::Error },
+}
+
+impl UnpackError {
+    /// What it means that a [`Tree`](crate::Tree) could not write `path`.
+    pub fn of_write(path: &Path, cause: io::Error) -> Self {
+        match cause.raw_os_error().map(Errno::from_raw) {
+            Some(Errno::EXDEV) => Self::Escapes(path.to_owned()),
+            Some(_) => Self::Write { path: path.to_owned(), cause },
+            // It is not the kernel's, so it came from a decoder.
+            None => Self::Unreadable(cause),
+        }
+    }
 }
 
 pub struct Member<R> {

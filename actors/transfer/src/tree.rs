@@ -41,7 +41,7 @@ pub struct Tree {
 
 impl Tree {
     pub fn open(root: &Path, fidelity: Fidelity) -> Result<Self, UnpackError> {
-        let root = File::open(root).map_err(|cause| explain(root, cause))?;
+        let root = File::open(root).map_err(|cause| UnpackError::of_write(root, cause))?;
         Ok(Self { root, fidelity, folders: Vec::new(), links: Vec::new() })
     }
 
@@ -61,7 +61,7 @@ impl Tree {
             Kind::HardLink(target) => self.add_hard_link(&path, &target),
             Kind::Pipe => self.add_pipe(&path, &attributes),
         };
-        written.map_err(|cause| explain(&path, cause))
+        written.map_err(|cause| UnpackError::of_write(&path, cause))
     }
 
     /// Returns the new file, open for reading too.
@@ -73,7 +73,7 @@ impl Tree {
             io::copy(&mut content, &mut file)?;
             self.apply(&file, attributes, 0o600).map(|()| file)
         };
-        write().map_err(|cause| explain(path, cause))
+        write().map_err(|cause| UnpackError::of_write(path, cause))
     }
 
     /// Opens a folder, after making it and those above it.
@@ -89,7 +89,7 @@ impl Tree {
     }
 
     /// Clears the way for a new entry, and returns its folder and its name there.
-    pub fn vacancy<'a>(&self, path: &'a Path) -> io::Result<(File, &'a OsStr)> {
+    fn vacancy<'a>(&self, path: &'a Path) -> io::Result<(File, &'a OsStr)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EISDIR)?;
         let folder = self.make_folders(parent)?;
         match unlinkat(&folder, name, UnlinkatFlags::NoRemoveDir) {
@@ -114,7 +114,7 @@ impl Tree {
             let folder = self.resolve(path, FOLDER).map_err(io::Error::from);
             folder
                 .and_then(|folder| self.apply(&folder.into(), attributes, 0o700))
-                .map_err(|cause| explain(path, cause))
+                .map_err(|cause| UnpackError::of_write(path, cause))
         })
     }
 
@@ -187,13 +187,4 @@ fn modified(attributes: &Attributes) -> Option<TimeSpec> {
 fn is_harmless(name: &OsStr) -> bool {
     let name = name.as_bytes();
     name == b"security.capability" || name.starts_with(b"user.") && !name.starts_with(b"user.overlay.")
-}
-
-fn explain(path: &Path, cause: io::Error) -> UnpackError {
-    match cause.raw_os_error().map(Errno::from_raw) {
-        Some(Errno::EXDEV) => UnpackError::Escapes(path.to_owned()),
-        Some(_) => UnpackError::Write { path: path.to_owned(), cause },
-        // It is not the kernel's, so it came from a decoder.
-        None => UnpackError::Unreadable(cause),
-    }
 }
