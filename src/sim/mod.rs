@@ -24,6 +24,8 @@
 
 mod behaviour;
 mod cast;
+#[cfg(test)]
+mod executor_tests;
 mod faults;
 mod invariants;
 mod operator;

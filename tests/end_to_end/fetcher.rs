@@ -36,8 +36,12 @@ fn pages(exchange: &mut Exchange<'_>) -> io::Result<()> {
     }
 }
 
-/// Serves [`pages`] with a new certificate, which is returned as PEM.
 fn secure_server() -> (Server, String) {
+    secure_server_of(pages)
+}
+
+/// Serves `pages` with a new certificate, which is returned as PEM.
+pub fn secure_server_of(pages: fn(&mut Exchange<'_>) -> std::io::Result<()>) -> (Server, String) {
     let rcgen::CertifiedKey { cert, signing_key } = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let tls = rustls::ServerConfig::builder_with_provider(transfer::web::tls_provider())
         .with_safe_default_protocol_versions()

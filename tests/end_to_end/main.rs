@@ -6,6 +6,7 @@ mod containers;
 mod daemons;
 #[path = "../../docs/examples/batch/framework.rs"]
 mod example;
+mod executors;
 mod fetcher;
 mod rig;
 mod run;

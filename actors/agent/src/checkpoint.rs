@@ -134,3 +134,18 @@ impl Agent {
         self.session.hold_until(self.journal.synced());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_that_was_stored_before_there_were_executors_is_a_command_task() {
+        let bytes = include_bytes!("../tests/first-release-run.msgpack").to_vec();
+        let saved = Saved::read(&[("runs/c".to_owned(), bytes)].into()).unwrap();
+        let [record] = &saved.runs[..] else { panic!("it is damaged") };
+        assert!(record.driver() == Driver::Command && record.task.state == v1::TaskState::TaskRunning);
+        assert_eq!(record.task.to_wire().labels.unwrap().labels[0].key, "k");
+        assert_eq!(key_of(record), format!("runs/{}", record.container));
+    }
+}

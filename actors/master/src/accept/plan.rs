@@ -55,7 +55,7 @@ pub struct Plan {
     pub launched: Set<TaskId>,
     /// Those that have been given a task.
     pub executors: Map<ExecutorId, Arc<Executor>>,
-    operation_ids: Set<OperationId>,
+    pub operation_ids: Set<OperationId>,
 }
 
 pub enum Step {

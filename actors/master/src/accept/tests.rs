@@ -51,7 +51,8 @@ fn launch(tasks: Value) -> Value {
 
 fn offer() -> Resources {
     Resources::from_wire(
-        &[scalar("cpus", 4), scalar("gpus", 1), scalar("disk", 8), raw(4)].map(|json| from_json_value(&json).unwrap()),
+        &[scalar("cpus", 4), scalar("mem", 64), scalar("gpus", 1), scalar("disk", 8), raw(4)]
+            .map(|json| from_json_value(&json).unwrap()),
     )
     .unwrap()
 }
@@ -150,7 +151,14 @@ fn a_resized_volume_is_kept_apart_and_only_the_untouched_is_declined() {
     check(&operations, &["ok", "ok", "ok", "is left"]);
     let plan = fold(&operations);
     assert_eq!(plan.resized.to_string(), "disk(eng, dynamic)[v]:3");
-    assert_eq!(plan.untouched(&offer()).to_string(), "cpus:4; disk:4; gpus:1; disk[RAW]:4");
+    assert_eq!(plan.untouched(&offer()).to_string(), "cpus:4; mem:64; disk:4; gpus:1; disk[RAW]:4");
+}
+
+#[test]
+fn disk_that_a_shrink_did_not_touch_is_still_declined() {
+    let offered: Resources = Resources::from_wire(&[from_json_value(&reserved("disk", 1)).unwrap()]).unwrap();
+    let plan = Plan { remaining: offered.clone(), resized: offered.clone() + &offered, ..Plan::default() };
+    assert_eq!(plan.untouched(&offered), offered);
 }
 
 #[test]
@@ -162,8 +170,42 @@ fn a_disk_operation_consumes_but_converts_nothing_yet() {
     assert_eq!(fold(&operations).total, offer());
 }
 
+fn executor(kind: &str, cpus: u32) -> Value {
+    let command = (kind == "CUSTOM").then(|| json!({"value": "run"}));
+    let resources = [scalar("cpus", cpus), scalar("mem", 32), scalar("disk", 1)];
+    json!({"executor_id": {"value": "e"}, "type": kind, "command": command, "resources": resources})
+}
+
+fn group(executor: Value, tasks: &[Value]) -> Value {
+    operation("LAUNCH_GROUP", json!({"executor": executor, "task_group": {"tasks": tasks}}))
+}
+
+#[test]
+fn an_executor_is_paid_for_once_and_must_be_described_alike() {
+    let on = |id, executor: Value| {
+        with(task(id, json!([scalar("cpus", 1)])), json!({"command": null, "executor": executor}))
+    };
+    let tasks = [("a", "CUSTOM", 1), ("b", "CUSTOM", 2), ("c", "DEFAULT", 1), ("d", "CUSTOM", 1)];
+    let operations = [launch(json!(tasks.map(|(id, kind, cpus)| on(id, executor(kind, cpus)))))];
+    check(&operations, &["ok", "not compatible", "must be CUSTOM", "ok"]);
+    assert_eq!(fold(&operations).used.to_string(), "cpus:3; mem:32; disk:1");
+}
+
+#[test]
+fn a_group_takes_all_that_it_needs_or_nothing() {
+    let member = |id, cpus| task(id, json!([scalar("cpus", cpus)]));
+    let checked = with(member("b", 1), json!({"health_check": {"type": "HTTP", "http": {"port": 80, "path": "x"}}}));
+    for (second, fault) in [(member("b", 3), "More resources"), (member("a", 1), "duplicate"), (checked, "'path'")] {
+        let operations = [
+            group(executor("DEFAULT", 1), &[member("a", 1), second]),
+            group(executor("DEFAULT", 1), &[member("a", 3)]),
+        ];
+        check(&operations, &[fault, fault, "ok"]);
+    }
+}
+
 fn any_operation() -> impl Strategy<Value = Value> {
-    (0..10, prop::sample::select(vec!["cpus", "disk", "disk"]), "[vws]", 1..4_u32, 1..3_u32, "[a-h]").prop_map(
+    (0..11, prop::sample::select(vec!["cpus", "disk", "disk"]), "[vws]", 1..4_u32, 1..3_u32, "[a-h]").prop_map(
         |(kind, name, id, size, by, task_id)| match kind {
             0 | 1 => reserve(reserved(name, size)),
             2 => operation("UNRESERVE", json!({"resources": [reserved(name, size)]})),
@@ -172,6 +214,7 @@ fn any_operation() -> impl Strategy<Value = Value> {
             6 => operation("GROW_VOLUME", json!({"volume": volume(&id, size), "addition": reserved("disk", by)})),
             7 => operation("SHRINK_VOLUME", json!({"volume": volume(&id, size), "subtract": {"value": by}})),
             8 => operation("CREATE_DISK", json!({"source": raw(size), "target_type": "BLOCK"})),
+            9 => group(executor("DEFAULT", by), &[task(&task_id, json!([scalar(name, size)]))]),
             _ => launch(json!([task(&task_id, json!([if by == 1 { volume(&id, size) } else { scalar(name, size) }]))])),
         },
     )

@@ -1,0 +1,306 @@
+//! Executors, groups and checks on virtual time. The numbers are tickets of Mesos, in which these went wrong.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use agent::snapshot::{GetSnapshot, Snapshot};
+use agent::{ExecutorCall, ExecutorError, SubscribeExecutor};
+use futures::stream::LocalBoxStream;
+use futures::{FutureExt, StreamExt};
+use process::testing::{advance, run_virtual};
+use protocol::v1::{TaskStatus, executor};
+use protocol::wire::{from_json_value, to_json_value};
+use serde_json::{Value, json};
+
+use super::world::{AgentSpec, Blueprint, World};
+use super::{Fault, Step, invariants};
+use crate::client::{Event, Scheduler, v1};
+
+const SECOND: Duration = Duration::from_secs(1);
+const FOREVER: &str = "sleep infinity";
+
+struct Rig {
+    world: Rc<World>,
+    scheduler: Scheduler,
+    offers: Vec<v1::Offer>,
+    heard: Vec<TaskStatus>,
+    failures: Vec<i32>,
+    acknowledges: bool,
+}
+
+/// Runs a test on one agent and one checkpointing framework, under the simulator's invariants.
+fn on_rig(test: impl AsyncFnOnce(&mut Rig)) {
+    run_virtual(async {
+        let resources = "cpus:8;mem:8192;disk:100".parse().unwrap();
+        let agents = vec![AgentSpec { resources, attributes: Vec::new(), hostname: None }];
+        let world = World::start(Blueprint { agents, ..Blueprint::new(0) }).await;
+        let main = async {
+            let info =
+                json!({"user": "", "name": "", "checkpoint": true, "capabilities": [{"type": "PARTITION_AWARE"}]});
+            let scheduler = world.switchboard.client().subscribe(from_json_value(&info).unwrap()).await.unwrap();
+            let (offers, heard, failures) = Default::default();
+            let mut rig = Rig { world: world.clone(), scheduler, offers, heard, failures, acknowledges: true };
+            rig.pass(1).await;
+            test(&mut rig).await;
+        };
+        if let Err(violations) = invariants::checked(&world, main).await {
+            panic!("{}", violations[0]);
+        }
+    });
+}
+
+fn scalars(amounts: &[(&str, f64)]) -> Value {
+    amounts.iter().map(|(name, value)| json!({"name": name, "type": "SCALAR", "scalar": {"value": value}})).collect()
+}
+
+fn custom(line: &str) -> Value {
+    json!({"executor_id": {"value": "e"}, "command": {"value": line}, "resources": scalars(&[("cpus", 1.0)])})
+}
+
+impl Rig {
+    /// Lets time pass, in which the framework keeps its offers and notes its updates.
+    async fn pass(&mut self, seconds: u32) {
+        let end = process::time::deadline(seconds * SECOND);
+        while let Ok(Ok(event)) = tokio::time::timeout_at(end, self.scheduler.next_event()).await {
+            match event {
+                Event::Offers(offers) => self.offers.extend(offers),
+                Event::Rescind(id) => self.offers.retain(|offer| offer.id != id),
+                Event::Update(status) => {
+                    if self.acknowledges {
+                        self.scheduler.acknowledge(&status).await.unwrap();
+                    }
+                    self.heard.push(*status);
+                }
+                Event::Other(event) => self.failures.extend(event.failure.and_then(|failure| failure.status)),
+            }
+        }
+    }
+
+    fn task(&self, id: &str, more: &Value) -> Value {
+        let mut task = json!({"name": "", "task_id": {"value": id}, "resources": scalars(&[("cpus", 1.0)])});
+        task["agent_id"] = json!({"value": self.offers[0].agent_id});
+        task.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        task
+    }
+
+    async fn accept(&mut self, operation: Value) {
+        let offers: Vec<_> = self.offers.drain(..).map(|offer| json!({"value": offer.id})).collect();
+        let accept = json!({"offer_ids": offers, "operations": [operation], "filters": {"refuse_seconds": 0}});
+        self.scheduler.call(from_json_value(&json!({"type": "ACCEPT", "accept": accept})).unwrap()).await.unwrap();
+    }
+
+    async fn launch(&mut self, id: &str, more: Value) {
+        self.accept(json!({"type": "LAUNCH", "launch": {"task_infos": [self.task(id, &more)]}})).await;
+    }
+
+    async fn launch_group(&mut self, lines: &[(&str, &str)]) {
+        let tasks: Vec<_> =
+            lines.iter().map(|(id, line)| self.task(id, &json!({"command": {"value": line}}))).collect();
+        let resources = scalars(&[("cpus", 0.1), ("mem", 32.0), ("disk", 1.0)]);
+        let executor = json!({"executor_id": {"value": "pod"}, "type": "DEFAULT", "resources": resources});
+        self.accept(
+            json!({"type": "LAUNCH_GROUP", "launch_group": {"executor": executor, "task_group": {"tasks": tasks}}}),
+        )
+        .await;
+    }
+
+    async fn kill(&self, id: &str) {
+        self.scheduler.kill(&id.into()).await.unwrap();
+    }
+
+    /// Each state that the framework has heard of a task, with its reason if it had one.
+    fn story(&self, id: &str) -> String {
+        let step = |status: &TaskStatus| {
+            let reason = status.reason.map(|_| format!("({:?})", status.reason())).unwrap_or_default();
+            format!("{}{reason}", &status.state().as_str_name()["TASK_".len()..])
+        };
+        self.heard.iter().filter(|status| status.task_id.as_str() == id).map(step).collect::<Vec<_>>().join(" ")
+    }
+
+    fn agent(&self) -> process::Pid<agent::Agent> {
+        self.world.machines[0].agent().unwrap().agent
+    }
+
+    async fn snapshot(&self) -> Snapshot {
+        self.agent().ask(GetSnapshot).await.unwrap()
+    }
+
+    fn offered_cpus(&self) -> f64 {
+        self.offers
+            .iter()
+            .flat_map(|offer| &offer.resources)
+            .filter(|each| each.name == "cpus")
+            .map(|each| each.scalar.unwrap().value)
+            .sum()
+    }
+
+    /// The test plays executor `e` from here on.
+    async fn subscribe(&self) -> LocalBoxStream<'static, executor::Event> {
+        let subscribe = SubscribeExecutor((self.scheduler.id().clone(), "e".into()), Default::default());
+        self.agent().ask(subscribe).await.unwrap().unwrap().into_stream().boxed_local()
+    }
+
+    /// Launches a task on an executor that does nothing by itself, and subscribes in its name.
+    async fn play_executor(&mut self) -> LocalBoxStream<'static, executor::Event> {
+        self.launch("t", json!({"executor": custom(FOREVER)})).await;
+        self.pass(1).await;
+        self.subscribe().await
+    }
+
+    fn update(&self, task: &str, state: &str, serial: u128) -> impl Future<Output = Result<(), ExecutorError>> + use<> {
+        let status =
+            from_json_value(&json!({"task_id": {"value": task}, "state": state, "source": "SOURCE_EXECUTOR"})).unwrap();
+        let status = TaskStatus { uuid: Some(serial.to_be_bytes().into()), ..status };
+        let call = executor::Call {
+            framework_id: self.scheduler.id().clone(),
+            executor_id: "e".into(),
+            r#type: Some(executor::call::Type::Update.into()),
+            update: Some(executor::call::Update { status }),
+            ..Default::default()
+        };
+        self.agent().ask(ExecutorCall(call)).map(Result::unwrap)
+    }
+}
+
+/// The types of the events that have come so far.
+fn kinds(events: &mut LocalBoxStream<'static, executor::Event>) -> String {
+    let ready = std::iter::from_fn(|| events.next().now_or_never()?);
+    ready.map(|event| to_json_value(&event)["type"].as_str().unwrap().to_owned()).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn updates_keep_their_order_and_the_executors_own_end_is_the_only_one_4671_9887() {
+    on_rig(async |rig| {
+        let mut events = rig.play_executor().await;
+        let states = ["TASK_STARTING", "TASK_RUNNING", "TASK_RUNNING", "TASK_FAILED", "TASK_FINISHED"];
+        // The third is the second sent again.
+        states.into_iter().zip([1, 2, 2, 3, 4]).for_each(|(state, serial)| drop(rig.update("t", state, serial)));
+        rig.world.inject(&Fault::TaskCrash { agent: 0 });
+        rig.pass(5).await;
+        assert_eq!((rig.story("t").as_str(), &rig.failures[..]), ("STARTING RUNNING FAILED", &[11][..]));
+        assert_eq!(kinds(&mut events), format!("SUBSCRIBED LAUNCH{}", " ACKNOWLEDGED".repeat(5)));
+    });
+}
+
+#[test]
+fn a_task_that_is_killed_in_the_queue_is_never_delivered_and_its_executor_leaves_7744_5380() {
+    on_rig(async |rig| {
+        rig.launch("t", json!({"executor": custom(FOREVER)})).await;
+        rig.pass(1).await;
+        rig.kill("t").await;
+        rig.pass(1).await;
+        assert_eq!((rig.story("t").as_str(), rig.offered_cpus()), ("KILLED(TaskKilledDuringLaunch)", 7.0));
+        assert_eq!(kinds(&mut rig.subscribe().await), "SHUTDOWN");
+        rig.pass(6).await;
+        assert_eq!((rig.offered_cpus(), &rig.failures[..]), (8.0, &[9][..]));
+    });
+}
+
+#[test]
+fn a_kill_cancels_the_fetch_of_an_executor_that_has_no_other_task() {
+    on_rig(async |rig| {
+        rig.world.inject(&Fault::StepHangs { agent: 0, step: Step::Fetch, lasting: 1000 * SECOND });
+        rig.launch("t", json!({"executor": custom("executor")})).await;
+        rig.pass(1).await;
+        rig.kill("t").await;
+        rig.pass(1).await;
+        assert_eq!((rig.story("t").as_str(), rig.offered_cpus()), ("KILLED(TaskKilledDuringLaunch)", 8.0));
+    });
+}
+
+#[test]
+fn a_group_is_killed_even_behind_a_stalled_launch_and_one_that_ignores_sigterm_8679() {
+    on_rig(async |rig| {
+        rig.launch_group(&[("deaf", "trap '' TERM; sleep infinity"), ("plain", FOREVER)]).await;
+        rig.pass(1).await;
+        rig.world.inject(&Fault::StepHangs { agent: 0, step: Step::Fetch, lasting: 1000 * SECOND });
+        rig.launch_group(&[("stalled", FOREVER), ("beside", FOREVER)]).await;
+        rig.pass(1).await;
+        rig.kill("stalled").await;
+        rig.pass(1).await;
+        assert_eq!(["stalled", "beside"].map(|id| rig.story(id)), ["STARTING KILLED(TaskKilledDuringLaunch)"; 2]);
+        assert_eq!(rig.story("plain"), "STARTING RUNNING");
+        rig.kill("plain").await;
+        rig.pass(4).await;
+        assert_eq!(["deaf", "plain"].map(|id| rig.story(id)), ["STARTING RUNNING KILLED"; 2]);
+        assert_eq!((rig.offered_cpus(), &rig.failures[..]), (8.0, &[0][..]));
+    });
+}
+
+#[test]
+fn updates_that_wait_for_a_framework_are_dropped_with_it_9434() {
+    on_rig(async |rig| {
+        rig.acknowledges = false;
+        rig.launch("t", json!({"executor": custom("executor"), "data": "dHJ1ZQ=="})).await;
+        rig.pass(5).await;
+        assert_eq!(rig.snapshot().await.runs.len(), 1);
+        rig.scheduler.teardown().await.unwrap();
+        advance(SECOND).await;
+        let snapshot = rig.snapshot().await;
+        assert!(snapshot.runs.is_empty() && snapshot.executors.is_empty());
+    });
+}
+
+#[test]
+fn an_executor_that_floods_or_speaks_for_others_harms_only_its_own_tasks() {
+    on_rig(async |rig| {
+        rig.acknowledges = false;
+        let _events = rig.play_executor().await;
+        rig.launch("other", json!({"command": {"value": FOREVER}})).await;
+        rig.pass(1).await;
+        rig.update("other", "TASK_FAILED", 0).await.unwrap();
+        assert!(matches!(rig.update("t", "TASK_STAGING", 0).await, Err(ExecutorError::Invalid(_))));
+        let answers = futures::future::join_all((0..1000).map(|serial| rig.update("t", "TASK_RUNNING", serial))).await;
+        assert_eq!(answers.iter().filter(|answer| matches!(answer, Err(ExecutorError::Flooded))).count(), 744);
+        rig.update("t", "TASK_FINISHED", 1000).await.unwrap();
+        let states: Vec<_> = rig.snapshot().await.runs.iter().map(|run| run.task.state.as_str_name()).collect();
+        assert_eq!(states, ["TASK_FINISHED", "TASK_RUNNING"]);
+    });
+}
+
+#[test]
+fn after_a_restart_an_executor_must_come_back_and_say_which_tasks_it_has() {
+    for (comes_back, story) in [(true, "DROPPED(AgentRestarted)"), (false, "GONE(ExecutorReregistrationTimeout)")] {
+        on_rig(async |rig| {
+            let _events = rig.play_executor().await;
+            rig.pass(1).await;
+            rig.world.inject(&Fault::AgentRestart { agent: 0, lasting: 9 * SECOND });
+            rig.pass(10).await;
+            let _events = if comes_back { Some(rig.subscribe().await) } else { None };
+            rig.pass(10).await;
+            assert_eq!((rig.story("t").as_str(), rig.failures.is_empty()), (story, comes_back));
+        });
+    }
+}
+
+#[test]
+fn checks_and_deadlines_go_on_after_a_restart() {
+    on_rig(async |rig| {
+        let check = json!({"type": "TCP", "tcp": {"port": 80}, "delay_seconds": 0, "consecutive_failures": 2});
+        rig.launch("sick", json!({"command": {"value": FOREVER}, "health_check": check})).await;
+        rig.pass(1).await;
+        let limit = json!({"nanoseconds": 100_000_000_000_u64});
+        rig.launch("slow", json!({"command": {"value": FOREVER}, "max_completion_time": limit})).await;
+        rig.pass(30).await;
+        rig.world.inject(&Fault::AgentRestart { agent: 0, lasting: 30 * SECOND });
+        rig.pass(45).await;
+        rig.world.inject(&Fault::StepFails { agent: 0, step: Step::Check, lasting: 1000 * SECOND });
+        rig.pass(24).await;
+        let health: Vec<_> = rig.heard.iter().filter_map(|status| status.healthy).collect();
+        assert!(health == [true, false, false, false] && rig.story("sick").ends_with("KILLED"), "{health:?}");
+        assert_eq!(rig.story("slow"), "STARTING RUNNING");
+        rig.pass(2).await;
+        assert_eq!(rig.story("slow"), "STARTING RUNNING FAILED(MaxCompletionTimeReached)");
+    });
+}
+
+#[test]
+fn an_executor_whose_container_cannot_grow_is_destroyed() {
+    on_rig(async |rig| {
+        let _events = rig.play_executor().await;
+        rig.world.inject(&Fault::StepFails { agent: 0, step: Step::Resize, lasting: 10 * SECOND });
+        rig.launch("more", json!({"executor": custom(FOREVER)})).await;
+        rig.pass(2).await;
+        assert_eq!(["t", "more"].map(|id| rig.story(id)), ["GONE(ContainerUpdateFailed)"; 2]);
+    });
+}
