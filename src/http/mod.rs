@@ -3,6 +3,7 @@
 mod agent;
 mod containers;
 mod exchange;
+mod late_end;
 pub mod link;
 mod master;
 mod routes;

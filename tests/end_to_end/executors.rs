@@ -125,7 +125,7 @@ async fn a_custom_executor_carries_on_through_a_restart_and_keeps_its_secrets() 
     // As an executor does that exits without waiting for the answer.
     let body = executor.update("first", "TASK_FINISHED", "b").to_string();
     let request = format!(
-        "POST {PATH} HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
+        "POST {PATH} HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
         body.len()
     );
     std::net::TcpStream::connect(&cluster.agent().address).unwrap().write_all(request.as_bytes()).unwrap();

@@ -111,7 +111,7 @@ fn on_volume(kind: &str, id: &str, size: u32) -> Value {
 #[test]
 fn each_task_draws_on_what_the_earlier_ones_left() {
     let tasks = [("a", 3), ("b", 2), ("a", 1), ("c", 1)].map(|(id, cpus)| task(id, json!([scalar("cpus", cpus)])));
-    check(&[launch(json!(tasks))], &["ok", "more resources (cpus:2) than are left", "duplicate ID", "ok"]);
+    check(&[launch(json!(tasks))], &["ok", "needed (cpus:2) than are left", "duplicate ID", "ok"]);
 }
 
 #[test]
