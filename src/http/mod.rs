@@ -3,7 +3,6 @@
 mod agent;
 mod containers;
 mod exchange;
-mod late_end;
 pub mod link;
 mod master;
 mod routes;

@@ -15,13 +15,12 @@ use tokio::io::{AsyncReadExt, Chain, Join};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::late_end::LateEnd;
 use super::routes::Router;
 use super::{agent, link, master};
 use crate::api::{AgentApi, MasterApi};
 
 /// A connection whose first bytes have been looked at, and put back.
-pub type Connection = Join<Chain<Chain<Cursor<Vec<u8>>, OwnedReadHalf>, LateEnd>, OwnedWriteHalf>;
+pub type Connection = Join<Chain<Cursor<Vec<u8>>, OwnedReadHalf>, OwnedWriteHalf>;
 
 /// After a failed accept, most likely for want of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -79,8 +78,5 @@ async fn sniff(stream: TcpStream) -> io::Result<(bool, Connection)> {
     let (request, mut seen) = (format!("GET {} ", protocol::link::PATH), Vec::with_capacity(1024));
     while seen.len() < request.len() && request.as_bytes().starts_with(&seen) && reader.read_buf(&mut seen).await? > 0 {
     }
-    Ok((
-        seen.starts_with(request.as_bytes()),
-        tokio::io::join(Cursor::new(seen).chain(reader).chain(LateEnd::default()), writer),
-    ))
+    Ok((seen.starts_with(request.as_bytes()), tokio::io::join(Cursor::new(seen).chain(reader), writer)))
 }
