@@ -130,10 +130,14 @@ async fn converse(
         }
         Ok(())
     };
+    // An order may find that the supervisor has left. Its last status is then still to be read.
+    let has_left =
+        |error: &io::Error| matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset);
+    let speak = orders.map(Ok).forward(sink).map(|spoken| spoken.err().filter(|error| !has_left(error)));
     tokio::select! {
         biased;
         heard = listen => heard,
-        Err(error) = orders.map(Ok).forward(sink) => Err(error),
+        Some(error) = speak => Err(error),
     }
 }
 
