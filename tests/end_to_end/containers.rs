@@ -1,6 +1,7 @@
 //! Nested and standalone containers through the agent's API, also across its death.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
@@ -165,4 +166,19 @@ async fn bad_calls_get_the_statuses_that_mesos_gives() {
         let request = headers.iter().fold(scene.request(), |request, (name, value)| request.header(*name, *value));
         assert_eq!(request.body(body).send().await.unwrap().status(), status, "{headers:?}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn nested_containers_of_other_users_can_write_to_their_sandboxes_but_not_list_their_parents() {
+    let scene = Scene::start().await;
+    fs::set_permissions(scene.cluster.path(""), Permissions::from_mode(0o755)).unwrap();
+    for (name, user) in [("first", "nobody"), ("second", "daemon"), ("third", "nobody")] {
+        let line = "id -un > $MESOS_SANDBOX/who && ! ls $MESOS_SANDBOX/../..";
+        let launch = json!({"container_id": scene.child(name), "command": {"value": line, "user": user}});
+        assert_eq!(scene.call("LAUNCH_CONTAINER", launch).await.0, 200);
+        assert_eq!(scene.wait(&scene.child(name)).await, 0);
+        assert_eq!(scene.text_of(&format!("containers/{name}/who")).await.trim(), user);
+    }
+    assert_eq!(fs::metadata(&scene.sandbox).unwrap().permissions().mode() & 0o777, 0o750);
 }

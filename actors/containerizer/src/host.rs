@@ -98,6 +98,11 @@ pub trait Premises {
     /// The sandbox may be there already.
     fn make_sandbox(&self, sandbox: &Path, owner: Option<&Identity>) -> HostStep<()>;
 
+    /// Lets `user` pass through the `depth` sandboxes around this one, which may be other users'.
+    fn open_the_way(&self, _sandbox: &Path, _depth: usize, _user: &Identity) -> HostStep<()> {
+        ready(Ok(())).boxed_local()
+    }
+
     /// The sandbox may be gone already.
     fn remove_sandbox(&self, sandbox: &Path) -> HostStep<()>;
 }

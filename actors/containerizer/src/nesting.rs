@@ -60,7 +60,10 @@ pub async fn move_in(crew: &Crew, subject: &Subject, user: Option<&str>, program
     if program.streams == Streams::Discarded {
         return Ok(());
     }
-    crew.premises.make_sandbox(&program.sandbox, program.user.as_ref()).await
+    crew.premises.make_sandbox(&program.sandbox, program.user.as_ref()).await?;
+    let Some(user) = &program.user else { return Ok(()) };
+    let depth = std::iter::successors(subject.id.parent(), protocol::ContainerId::parent).count();
+    crew.premises.open_the_way(&program.sandbox, depth, user).await
 }
 
 /// No executor's end clears a standalone container away.

@@ -2,6 +2,7 @@
 //!
 //! A nested sandbox lies in a folder that a task can write, so the way down to it never follows a link.
 
+mod passage;
 mod removal;
 
 use std::ffi::{CString, OsStr};
@@ -105,6 +106,18 @@ impl Premises for LocalPremises {
     fn make_sandbox(&self, sandbox: &Path, owner: Option<&Identity>) -> HostStep<()> {
         let (sandbox, owner) = (sandbox.to_owned(), owner.cloned());
         blocking(move || make_nested(&sandbox, owner.as_ref()).map_err(at_path(&sandbox))).boxed_local()
+    }
+
+    fn open_the_way(&self, sandbox: &Path, depth: usize, user: &Identity) -> HostStep<()> {
+        let (sandbox, uid) = (sandbox.to_owned(), user.uid);
+        blocking(move || {
+            let mut around =
+                std::iter::successors(split_nested(&sandbox), |(parent, _)| split_nested(parent)).take(depth);
+            around.try_for_each(|(parent, _)| {
+                open_sandbox(parent).and_then(|it| passage::grant(&it, uid)).map_err(at_path(parent))
+            })
+        })
+        .boxed_local()
     }
 
     fn remove_sandbox(&self, sandbox: &Path) -> HostStep<()> {
