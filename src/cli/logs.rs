@@ -116,3 +116,31 @@ impl Log {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use protocol::ContainerId;
+
+    use super::*;
+
+    #[test]
+    fn each_kind_of_task_has_its_sandbox() {
+        for (executor, container, path) in [
+            (None, None, "t/runs/latest"),
+            (None, Some("own"), "t/runs/own"),
+            (Some("custom"), Some("shared"), "custom/runs/shared"),
+            (Some("pod"), Some("top.own"), "pod/runs/top/containers/own"),
+        ] {
+            let container_id = container.map(|id| ContainerId::from(id).to_wire());
+            let container_status = Some(v1::ContainerStatus { container_id, ..Default::default() }.into());
+            let task = v1::Task {
+                task_id: "t".into(),
+                framework_id: "f".into(),
+                executor_id: executor.map(Into::into),
+                statuses: vec![v1::TaskStatus { container_status, ..Default::default() }],
+                ..Default::default()
+            };
+            assert_eq!(sandbox_of(&task), format!("/frameworks/f/executors/{path}"));
+        }
+    }
+}

@@ -43,9 +43,11 @@ struct Host {
     log: Rc<RefCell<Vec<String>>>,
     killed: Rc<RefCell<BTreeMap<ContainerId, CancellationToken>>>,
     programs: Rc<RefCell<BTreeMap<ContainerId, Program>>>,
-    /// Each with the sandbox that its papers name, if it has any.
-    survivors: Rc<RefCell<Vec<(&'static str, Option<&'static str>)>>>,
+    survivors: Rc<RefCell<Vec<Found>>>,
 }
+
+/// A survivor's id, and the sandbox that its papers name if it has any.
+type Found = (&'static str, Option<&'static str>);
 
 impl Host {
     fn killed(&self, id: &ContainerId) -> CancellationToken {
