@@ -44,6 +44,7 @@ impl AgentApi {
         self.authorize(caller, Action::ViewCluster)?;
         let mut metrics = self.actors.agent.ask(GetMetrics).await?;
         self.fetches.add_to(&mut metrics);
+        self.add_leak_metrics(&mut metrics).await?;
         if let Some(collector) = &self.actors.collector {
             metrics.0.extend(collector.ask(agent::collector::GetMetrics).await?.0);
         }

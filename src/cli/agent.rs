@@ -57,9 +57,6 @@ pub struct Args {
     /// A folder with a JSON file for each pool of local storage
     #[arg(long, value_name = "DIR")]
     resource_provider_config_dir: Option<PathBuf>,
-    /// The isolators to use
-    #[arg(long, value_name = "NAMES", default_value = "posix/cpu,posix/mem", value_delimiter = ',')]
-    isolation: Vec<String>,
     /// Run each task as the user that it or its framework names
     #[arg(long, value_name = "BOOL", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
     switch_user: bool,
@@ -94,6 +91,8 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 150)]
     max_completed_executors_per_framework: usize,
     #[command(flatten)]
+    isolation: daemon::IsolationFlags,
+    #[command(flatten)]
     fetcher: FetcherFlags,
     #[command(flatten)]
     sandboxes: daemon::SandboxFlags,
@@ -117,20 +116,13 @@ pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
     let master = parse_address(&args.master).map_err(|error| format!("--master: {error}"))?;
     let config = args.config()?;
     let runtime_dir = args.runtime_dir.map_or_else(|| Ok(config.work_dir.join("run")), std::path::absolute)?;
-    // Every container has the host's filesystem, which is all that `filesystem/posix` means.
-    let isolation = args
-        .isolation
-        .iter()
-        .map(|name| name.trim().to_owned())
-        .filter(|name| !matches!(name.as_str(), "" | "filesystem/posix"))
-        .collect();
     args.log.start("agent")?;
     daemon::run(async {
         let stop = daemon::stop_requested()?;
         let Listening { listener, address, hostname } = args.network.endpoint(args.port).listen().await?;
         let site = AgentSite {
             runtime_dir,
-            isolation,
+            isolation: args.isolation,
             fetcher: args.fetcher,
             provider_config_dir: args.resource_provider_config_dir,
             collection: Some(args.sandboxes.collection()),

@@ -3,6 +3,7 @@
 mod agent;
 mod exec;
 mod flags;
+mod leaks;
 mod local;
 mod logs;
 mod master;
@@ -46,6 +47,7 @@ enum Command {
     Trace(trace::Args),
     Top(top::Args),
     Why(why::Args),
+    Leaks(leaks::Args),
     Master(Box<master::Args>),
     Agent(Box<agent::Args>),
 }
@@ -98,6 +100,7 @@ fn execute() -> Result<ExitCode, Failure> {
         Command::Trace(args) => trace::main(args),
         Command::Top(args) => top::main(&args),
         Command::Why(args) => why::main(&args),
+        Command::Leaks(args) => leaks::main(&args),
         Command::Master(args) => master::main(*args, &line.warnings),
         Command::Agent(args) => agent::main(*args, &line.warnings),
     }

@@ -77,12 +77,13 @@ impl OverHttp {
         path: &str,
         query: &[(&str, Option<&str>)],
     ) -> Result<T, Error> {
-        let mut url = agent.map_or_else(|| Ok(self.master.clone()), parse_address)?;
-        url.set_path(path);
-        url.query_pairs_mut().extend_pairs(query.iter().filter_map(|(name, value)| Some((name, (*value)?))));
-        let response = send(&url, self.http.get(url.clone()).timeout(QUERY_TIMEOUT)).await?;
-        serde_json::from_slice(&response.bytes().await.map_err(|error| unreachable(&url, &error))?)
-            .map_err(|error| unreachable(&url, &error))
+        let daemon = agent.map_or_else(|| Ok(self.master.clone()), parse_address)?;
+        json_from(daemon, path, query, |url| self.http.get(url).timeout(QUERY_TIMEOUT)).await
+    }
+
+    /// One of our own routes that changes something, on the daemon that this was made for.
+    pub async fn post_json<T: DeserializeOwned>(&self, path: &str, query: &[(&str, Option<&str>)]) -> Result<T, Error> {
+        json_from(self.master.clone(), path, query, |url| self.http.post(url).timeout(CALL_TIMEOUT)).await
     }
 
     async fn ask<R: Shaped>(&self, daemon: &Url, call: impl Shaped) -> Result<R, Error> {
@@ -90,6 +91,19 @@ impl OverHttp {
         let body = response.bytes().await.map_err(|error| unreachable(daemon, &error))?;
         ENCODING.decode(&body).map_err(|error| unreachable(daemon, &error))
     }
+}
+
+async fn json_from<T: DeserializeOwned>(
+    mut url: Url,
+    path: &str,
+    query: &[(&str, Option<&str>)],
+    request: impl FnOnce(Url) -> RequestBuilder,
+) -> Result<T, Error> {
+    url.set_path(path);
+    url.query_pairs_mut().extend_pairs(query.iter().filter_map(|(name, value)| Some((name, (*value)?))));
+    let response = send(&url, request(url.clone())).await?;
+    serde_json::from_slice(&response.bytes().await.map_err(|error| unreachable(&url, &error))?)
+        .map_err(|error| unreachable(&url, &error))
 }
 
 pub(super) async fn send(daemon: &Url, request: RequestBuilder) -> Result<Response, Error> {

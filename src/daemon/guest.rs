@@ -19,8 +19,8 @@ use protocol::resources::Resource;
 use tempfile::TempDir;
 
 use super::{
-    AgentSite, DaemonError, FetcherFlags, Instrumented, TraceFlags, cannot, detect_resources, flush_spans,
-    prepare_work_dir, start_agent, start_master,
+    AgentSite, DaemonError, FetcherFlags, Instrumented, IsolationFlags, TraceFlags, cannot, detect_resources,
+    flush_spans, prepare_work_dir, start_agent, start_master,
 };
 use crate::api::{AgentApi, MasterApi};
 
@@ -29,6 +29,9 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Guest {
     folder: TempDir,
     flags: TraceFlags,
+    /// Those of the agents that are added from now on. Any that needs the Linux launcher needs root.
+    pub isolators: &'static [&'static str],
+    isolations: Vec<IsolationFlags>,
     pub master: MasterApi,
     pub agents: Vec<AgentApi>,
 }
@@ -44,16 +47,26 @@ impl Guest {
         let daemon = Instrumented::new("master", flags)?;
         daemon.record_a_panic_in(folder.path());
         let master = start_master(&daemon, master::Config { address, ..master::Config::default() }, None)?;
-        Ok(Self { folder, flags, master, agents: Vec::new() })
+        Ok(Self {
+            folder,
+            flags,
+            isolators: &["posix/cpu", "posix/mem"],
+            isolations: Vec::new(),
+            master,
+            agents: Vec::new(),
+        })
     }
 
     /// Its tasks run as our own user, whichever they name, and do not outlive it.
     pub fn add_agent(&mut self, address: SocketAddr, declared: Vec<Resource>) -> Result<AgentApi, DaemonError> {
         let name = format!("agent{}", self.agents.len());
         let work_dir = prepare_work_dir(&self.folder.path().join(&name))?;
+        let cgroups_root = format!("{}-{name}", self.folder().file_name().unwrap_or_default().display());
+        let isolation = IsolationFlags::for_guest(self.isolators, cgroups_root.into());
+        self.isolations.push(isolation.clone());
         let site = AgentSite {
             runtime_dir: work_dir.join("run"),
-            isolation: ["posix/cpu", "posix/mem"].map(str::to_owned).into(),
+            isolation,
             fetcher: FetcherFlags::default(),
             provider_config_dir: None,
             collection: None,
@@ -87,6 +100,9 @@ impl Guest {
             tracing::error!("some tasks have not ended after {SHUTDOWN_TIMEOUT:?}");
         }
         join_all(self.agents.iter().map(|api| &api.instruments).chain(&self.master.instruments).map(flush_spans)).await;
+        for error in self.isolations.iter().filter_map(|isolation| isolation.remove_root_cgroup().err()) {
+            tracing::error!("{error}");
+        }
         let action = format!("remove {}", self.folder().display());
         make_removable(self.folder());
         self.folder.close().map_err(cannot(action))

@@ -6,6 +6,7 @@ mod fetching;
 pub mod guest;
 mod host;
 mod instrumented;
+mod isolation;
 mod links;
 pub mod logging;
 mod master_flags;
@@ -20,7 +21,8 @@ use std::rc::Rc;
 
 use agent::collector::{self, Collector};
 use agent::{Agent, AgentError, Halted};
-use containerizer::supervisor::{Folders, PosixLauncher};
+use containerizer::supervisor::{Folders, Supervisors};
+use isolator::Isolators;
 use master::Master;
 use process::link::Dialer;
 use process::store::{MemoryStore, Records, Store};
@@ -32,6 +34,7 @@ pub use self::endpoint::{Endpoint, Listening};
 pub use self::fetching::FetcherFlags;
 pub use self::host::detect_resources;
 pub use self::instrumented::{Instrumented, TraceFlags, flush_spans};
+pub use self::isolation::{IsolationError, IsolationFlags};
 pub use self::master_flags::MasterFlags;
 pub use self::sandboxes::SandboxFlags;
 use self::store::{RedbStore, StoreError};
@@ -47,8 +50,8 @@ pub enum DaemonError {
     Registry(#[from] RegistryError),
     #[error(transparent)]
     Agent(#[from] AgentError),
-    #[error("the isolator {0:?} is not supported, and running without it would weaken isolation")]
-    Isolator(String),
+    #[error(transparent)]
+    Isolation(#[from] IsolationError),
     #[error("{0} was written by Apache Mesos; give mesolith a work dir of its own")]
     ForeignWorkDir(PathBuf),
 }
@@ -133,7 +136,7 @@ pub fn start_master(
 /// How an agent sits on its host.
 pub struct AgentSite {
     pub runtime_dir: PathBuf,
-    pub isolation: Vec<String>,
+    pub isolation: IsolationFlags,
     pub fetcher: FetcherFlags,
     pub provider_config_dir: Option<PathBuf>,
     /// `None` keeps every sandbox.
@@ -148,10 +151,7 @@ pub fn start_agent(
     mut config: agent::Config,
     site: AgentSite,
 ) -> Result<(AgentApi, Halted), DaemonError> {
-    let create = |name: String| {
-        isolator::create(&name).ok_or_else(|| DaemonError::Isolator(name.clone())).map(|isolation| (name, isolation))
-    };
-    let isolators = site.isolation.into_iter().map(create).collect::<Result<_, _>>()?;
+    site.isolation.select()?;
     let work_dir = config.work_dir.clone();
     config.containerizer.is_restartable = site.is_durable;
     let pools =
@@ -166,12 +166,14 @@ pub fn start_agent(
     } else {
         site.runtime_dir.join(own_name)
     };
+    let Isolators { all: isolators, leashes } = site.isolation.start(&work_dir, &config.resources)?;
     // This path still works after an upgrade has replaced the file.
-    let launcher = PosixLauncher::new("/proc/self/exe".into(), Folders { runtime, exits: work_dir.join("meta/exits") });
+    let launcher =
+        Supervisors::new("/proc/self/exe".into(), Folders { runtime, exits: work_dir.join("meta/exits") }, leashes);
     let fetcher = site.fetcher.start(&work_dir)?;
     let fetches = fetcher.statistics();
     let containerizer = containerizer::Parts {
-        launcher: Rc::new(launcher.map_err(cannot("make the folders for containers"))?),
+        launcher: Rc::new(launcher.map_err(cannot("start the launcher"))?),
         fetcher: Rc::new(fetcher),
         premises: Rc::new(containerizer::premises::LocalPremises),
         isolators,

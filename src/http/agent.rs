@@ -31,6 +31,8 @@ pub fn router(api: AgentApi) -> Router<AgentApi> {
         "/files/read" => read,
         "/health" => system::health,
         "/mesolith/actors" => system::actors,
+        "/mesolith/leaks" => leaks,
+        "/mesolith/leaks/retry" => retry_leaks,
         "/mesolith/log" => super::containers::log,
         "/mesolith/trace" => system::trace,
         "/metrics/snapshot" => metrics,
@@ -57,6 +59,19 @@ async fn state(api: &AgentApi, exchange: Exchange) -> Outcome {
 
 async fn metrics(api: &AgentApi, exchange: Exchange) -> Outcome {
     system::metrics(api.metrics(&exchange.caller).await?).await
+}
+
+async fn leaks(api: &AgentApi, exchange: Exchange) -> Outcome {
+    exchange::json(Answer::Ready(api.leaks(&exchange.caller).await?)).await
+}
+
+async fn retry_leaks(api: &AgentApi, exchange: Exchange) -> Outcome {
+    #[derive(Deserialize)]
+    struct Query {
+        container: Option<protocol::ContainerId>,
+    }
+    exchange.require_post()?;
+    exchange::json(Answer::Ready(api.retry_leaks(&exchange.caller, exchange.query::<Query>()?.container).await?)).await
 }
 
 async fn containers(api: &AgentApi, exchange: Exchange) -> Outcome {

@@ -89,6 +89,11 @@ impl Exchange {
         web::Query::from_query(self.request.query_string()).map(web::Query::into_inner).map_err(ApiError::invalid)
     }
 
+    /// For a route that changes something and takes no body.
+    pub fn require_post(&self) -> Result<(), HttpError> {
+        if self.request.method() == Method::POST { Ok(()) } else { Err(HttpError::NotPost) }
+    }
+
     /// Reads the call that was posted.
     pub async fn call<M: Shaped + 'static>(&mut self) -> Result<M, HttpError> {
         // Before any refusal, or a client that is still sending would see a reset instead of our answer.

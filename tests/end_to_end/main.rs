@@ -2,12 +2,17 @@
 
 #![allow(clippy::unwrap_used, clippy::disallowed_methods, reason = "these are tests, on the real clock")]
 
+mod cgroups;
+mod confined;
 mod containers;
 mod daemons;
 #[path = "../../docs/examples/batch/framework.rs"]
 mod example;
 mod executors;
 mod fetcher;
+mod isolation;
+mod leaks;
+mod network;
 mod rig;
 mod run;
 mod sandboxes;

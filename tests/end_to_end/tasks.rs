@@ -129,7 +129,7 @@ async fn a_task_that_names_an_image_is_told_why_it_failed() {
     framework.launch_with("t", "true", |task| task.container = Some(container.into())).await;
     let (state, message) = framework.end().await;
     assert!(
-        state == TaskState::TaskFailed && message.contains("\"busybox\", but container images are not supported"),
+        state == TaskState::TaskFailed && message.contains("An image needs the isolator docker/runtime"),
         "{message}"
     );
 }

@@ -10,8 +10,6 @@ use protocol::{AgentId, Framework, Task, duration, v1};
 
 use crate::Config;
 
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
 pub type Environment = BTreeMap<String, String>;
 
 /// An executor, or a command task in the place of one.
@@ -33,13 +31,11 @@ impl Tenant<'_> {
         user: Option<Identity>,
     ) -> Result<Program, LaunchError> {
         let own = command.map_or_else(|| Ok(Program { is_idle: true, ..Program::default() }), Program::of)?;
-        let mut environment = Environment::from([("PATH".to_owned(), DEFAULT_PATH.to_owned())]);
-        environment.extend(self.config.environment.clone());
-        environment.extend(self.variables().map(|(name, value)| (name.to_owned(), value)));
-        environment.extend(more);
-        environment.extend(own.environment);
+        let mut defaults = self.config.environment.clone();
+        defaults.extend(self.variables().map(|(name, value)| (name.to_owned(), value)));
+        defaults.extend(more);
         let orphan_limit = if self.framework.checkpoints() { self.config.recovery_timeout } else { Duration::ZERO };
-        Ok(Program { environment, sandbox: self.sandbox.to_owned(), user, orphan_limit, ..own })
+        Ok(Program { defaults, sandbox: self.sandbox.to_owned(), user, orphan_limit, ..own })
     }
 
     fn variables(&self) -> impl Iterator<Item = (&'static str, String)> {

@@ -1,5 +1,7 @@
 //! The leak ledger: what failed destroys still hold. It is withheld from offers until a retry succeeds.
 
+use std::collections::BTreeMap;
+
 use containerizer::Termination;
 use containerizer::messages::Forget;
 use process::{Handle, detach, message};
@@ -8,7 +10,11 @@ use protocol::{ContainerId, Resources, tags};
 
 use crate::Agent;
 
+/// Answered with what is withheld for each container.
+pub struct GetLeaks;
 struct LeakReleased(ContainerId);
+
+message!(GetLeaks => BTreeMap<ContainerId, Resources>);
 message!(LeakReleased, about | it | tags!(it.0));
 
 impl Agent {
@@ -19,14 +25,14 @@ impl Agent {
     /// Must come before the master is told that the container's resources, `held`, are free.
     pub(crate) fn note_leak(&mut self, container: &ContainerId, end: &Termination, held: Resources) {
         if !end.report.is_clean() {
-            self.counters.count("container_destroy_errors");
             self.leaks.insert(container.clone(), held);
             self.save_leak(container);
         }
     }
 
     /// Lets go of a container's exit status, once what we have made of it is durable.
-    pub(crate) fn forget_container(&self, container: ContainerId) {
+    pub(crate) fn forget_container(&mut self, container: ContainerId) {
+        self.networks.swap_remove(&container);
         let (synced, containerizer, agent) = (self.journal.synced(), self.containerizer.clone(), self.cx.pid().clone());
         let is_leak = self.leaks.contains_key(&container);
         detach(async move {
@@ -35,6 +41,12 @@ impl Agent {
                 agent.tell(LeakReleased(container));
             }
         });
+    }
+}
+
+impl Handle<GetLeaks> for Agent {
+    fn handle(&mut self, _: GetLeaks) -> BTreeMap<ContainerId, Resources> {
+        self.leaks.clone()
     }
 }
 

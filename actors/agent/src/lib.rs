@@ -14,6 +14,7 @@ mod history;
 pub mod host;
 mod launch;
 mod leaks;
+mod networks;
 mod operations;
 mod recovery;
 mod run;
@@ -28,6 +29,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use containerizer::Containerizer;
+use containerizer::messages::WatchNetworks;
 use futures::channel::oneshot;
 use process::link::Dialer;
 use process::store::{Journal, Records, Store};
@@ -42,6 +44,7 @@ pub use checkpoint::FORMAT;
 pub use config::{Config, Reconfiguration};
 pub use ending::Shutdown;
 pub use executors::{ExecutorCall, ExecutorError, SubscribeExecutor};
+pub use leaks::GetLeaks;
 pub use recovery::AgentError;
 pub use subjects::executor_allowance;
 pub use volumes::{folder_of, pool};
@@ -84,6 +87,8 @@ pub struct Agent {
     history: history::History,
     /// What failed destroys still hold. It is withheld from offers until a retry succeeds.
     leaks: BTreeMap<ContainerId, Resources>,
+    /// Of the containers that are on named networks.
+    networks: Map<ContainerId, Vec<v1::NetworkInfo>>,
     counters: Counters,
     halt: Option<oneshot::Sender<AgentError>>,
 }
@@ -125,11 +130,13 @@ impl Agent {
                 executors: Map::default(),
                 history: history::History::new(config.max_completed_executors_per_framework),
                 leaks: BTreeMap::new(),
+                networks: Map::default(),
                 counters: Counters::new(snapshot::COUNTERS),
                 halt: Some(halt),
                 config,
                 cx,
             };
+            containerizer.tell(WatchNetworks(agent.cx.pid().recipient()));
             agent.recover(saved);
             agent
         });

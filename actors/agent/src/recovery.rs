@@ -123,7 +123,7 @@ impl Handle<ContainersRecovered> for Agent {
             Ok(started) => started.into_iter().collect(),
             Err(error) => return self.halt(error.into()),
         };
-        self.leaks.keys().for_each(|container| self.forget_container(container.clone()));
+        self.leaks.clone().into_keys().for_each(|container| self.forget_container(container));
         for key in self.keys_where(has_container) {
             let (container, kill) = (self.runs[&key].record.container.clone(), self.runs[&key].record.kill);
             started.get(&container).into_iter().for_each(|pid| self.announce_start(&key, *pid));

@@ -15,7 +15,6 @@ use crate::run::{Driver, Phase, Run};
 use crate::subjects::executor_allowance;
 
 pub(crate) const COUNTERS: &[&str] = &[
-    "container_destroy_errors",
     "container_launch_errors",
     "executors_preempted",
     "executors_terminated",
@@ -191,9 +190,6 @@ impl Handle<GetMetrics> for Agent {
     fn handle(&mut self, _: GetMetrics) -> Metrics {
         let mut metrics = Metrics::default();
         metrics.add_counters("slave", &self.counters);
-        // The agent counts these, because it is the one to hear every termination, but Mesos files them here.
-        let destroy_errors = metrics.0.remove("slave/container_destroy_errors").unwrap_or_default();
-        metrics.set("containerizer/mesos/container_destroy_errors", destroy_errors);
         metrics.set("slave/uptime_secs", self.now().0.saturating_sub(self.started.0).as_secs_f64());
         metrics.set_count("slave/registered", self.session.is_registered().into());
 

@@ -45,12 +45,9 @@ impl Agent {
     }
 
     pub(crate) fn container_status(&self, container: &ContainerId, pid: Option<u32>) -> v1::ContainerStatus {
-        let ip = self.config.address.ip();
-        let protocol = if ip.is_ipv4() { v1::network_info::Protocol::IPv4 } else { v1::network_info::Protocol::IPv6 };
-        let address = v1::network_info::IpAddress { protocol: Some(protocol.into()), ip_address: Some(ip.to_string()) };
         v1::ContainerStatus {
             container_id: Some(container.to_wire()),
-            network_infos: vec![v1::NetworkInfo { ip_addresses: vec![address], ..Default::default() }],
+            network_infos: self.networks_of(container),
             executor_pid: pid,
             cgroup_info: None,
         }

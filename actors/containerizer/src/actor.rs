@@ -1,12 +1,13 @@
 //! The containerizer as an actor. It knows which containers there are, and starts their chains.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{LocalBoxFuture, join_all};
 use isolator::{Isolation, Isolator, Limitation, Subject};
-use process::{Context, Handle, Later, Map, Node, Pid, detach, message, time};
+use process::{Context, Handle, Later, Map, Node, Pid, Recipient, detach, message, time};
 use protocol::{ContainerId, tags};
 use provisioner::Provisioner;
 use tokio::sync::SetOnce;
@@ -15,7 +16,7 @@ use crate::container::{Container, State};
 use crate::destroy::Destroying;
 use crate::host::{Fetcher, Launcher, Premises};
 use crate::launch::{Launching, Plan};
-use crate::messages::{Destroy, Forget, Launch, Ready, Recover, RecoveryError, Terminate, Wait};
+use crate::messages::{Attached, Destroy, Forget, Launch, Ready, Recover, RecoveryError, Terminate, Wait};
 use crate::recovery::{self, Kept, Recovered};
 use crate::{Config, LaunchError, Termination, nesting};
 
@@ -41,12 +42,18 @@ pub(crate) struct Crew {
     pub premises: Rc<dyn Premises>,
     pub isolators: Vec<(String, Pid<Isolator>)>,
     pub provisioner: Pid<Provisioner>,
+    /// Whoever hears of containers' addresses.
+    pub watcher: SetOnce<Recipient<Attached>>,
+    /// How many destroys have failed at their first try.
+    pub destroy_errors: Cell<u64>,
     is_ready: SetOnce<()>,
 }
 
 pub struct Containerizer {
     pub(crate) crew: Rc<Crew>,
     pub(crate) containers: Map<ContainerId, Rc<Container>>,
+    /// Those that isolators found as they recovered, before the containers were taken up.
+    early_limitations: Vec<Limitation>,
 }
 
 struct Adopt(Recovered);
@@ -73,14 +80,18 @@ impl Containerizer {
                 premises,
                 isolators,
                 provisioner,
+                watcher: SetOnce::new(),
+                destroy_errors: Cell::new(0),
                 is_ready: SetOnce::new(),
             }),
             containers: Map::default(),
+            early_limitations: Vec::new(),
         })
     }
 
     fn add(&mut self, subject: Subject, is_standalone: bool, state: State) -> Rc<Container> {
-        let container = Rc::new(Container::new(subject, is_standalone, state));
+        let parent = subject.id.parent().and_then(|parent| self.containers.get(&parent).cloned());
+        let container = Rc::new(Container::new(subject, parent, is_standalone, state));
         self.containers.insert(container.id().clone(), container.clone());
         if is_standalone {
             detach(nesting::forget_in_time(self.crew.clone(), container.clone()));
@@ -162,6 +173,9 @@ impl Handle<Recover> for Containerizer {
         let crew = self.crew.clone();
         Later::new(async move {
             let recovered = recovery::recover(&crew, wanted).await?;
+            for kept in recovered.wanted.iter().filter(|kept| kept.started.is_some()) {
+                crew.announce_networks(&kept.subject).await;
+            }
             let started =
                 recovered.wanted.iter().filter_map(|kept| Some((kept.subject.id.clone(), kept.started?))).collect();
             // The agent is about to offer whatever orphans were using, so it waits for one try at destroying them.
@@ -189,6 +203,7 @@ impl Handle<Adopt> for Containerizer {
         }
         dead.iter().for_each(|id| self.destroy(id));
         let _ = self.crew.is_ready.set(());
+        std::mem::take(&mut self.early_limitations).into_iter().for_each(|limitation| self.handle(limitation));
     }
 }
 
@@ -233,9 +248,14 @@ impl Handle<Destroy> for Containerizer {
 
 impl Handle<Limitation> for Containerizer {
     fn handle(&mut self, limitation: Limitation) {
-        let id = limitation.container.clone();
-        self.containers.get(&id).inspect(|container| container.limitations.borrow_mut().push(limitation));
-        self.destroy(&id);
+        match self.containers.get(&limitation.container) {
+            Some(container) => {
+                container.limitations.borrow_mut().push(limitation);
+                self.destroy(container.id());
+            }
+            None if !self.crew.is_ready.initialized() => self.early_limitations.push(limitation),
+            None => {}
+        }
     }
 }
 

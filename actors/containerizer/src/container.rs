@@ -1,6 +1,7 @@
 //! One container's state, which the actor shares with the launch and destroy chains that it has started.
 
 use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -10,9 +11,10 @@ use isolator::{Limitation, Subject};
 use process::Timer;
 use process::trace::Tags;
 use protocol::{ContainerId, tags};
-use tokio::sync::{OnceCell, SetOnce, watch};
+use tokio::sync::{Mutex, OnceCell, SetOnce, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::leaks::Remains;
 use crate::{LaunchError, Termination};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,6 +44,7 @@ pub struct Container {
     id: ContainerId,
     /// As of the last update.
     pub subject: RefCell<Arc<Subject>>,
+    pub parent: Option<Rc<Container>>,
     pub is_standalone: bool,
     state: watch::Sender<State>,
     /// Resolves when the launch stage that was last begun is over.
@@ -49,11 +52,15 @@ pub struct Container {
     /// Cancelled when the destroy begins.
     pub doomed: CancellationToken,
     pub started: Cell<Option<u32>>,
+    /// Held during an update, so that the isolators get one at a time.
+    pub updating: Mutex<()>,
     pub launch_error: RefCell<Option<LaunchError>>,
     pub limitations: RefCell<Vec<Limitation>>,
     /// Destroys the container if a kill has not ended it in time.
     pub backstop: RefCell<Option<Timer>>,
     pub termination: SetOnce<Arc<Termination>>,
+    /// What a failed destroy has left.
+    pub remains: Remains,
     /// Set when nothing is left, which a failed destroy puts off until a retry succeeds.
     pub released: SetOnce<()>,
     /// Set once anybody has asked for the termination.
@@ -63,19 +70,22 @@ pub struct Container {
 }
 
 impl Container {
-    pub fn new(subject: Subject, is_standalone: bool, state: State) -> Self {
+    pub fn new(subject: Subject, parent: Option<Rc<Self>>, is_standalone: bool, state: State) -> Self {
         Self {
             id: subject.id.clone(),
             subject: RefCell::new(Arc::new(subject)),
+            parent,
             is_standalone,
             state: watch::Sender::new(state),
             stage: RefCell::new(ready(()).boxed_local().shared()),
             doomed: CancellationToken::new(),
             started: Cell::new(None),
+            updating: Mutex::new(()),
             launch_error: RefCell::default(),
             limitations: RefCell::default(),
             backstop: RefCell::default(),
             termination: SetOnce::new(),
+            remains: Remains::default(),
             released: SetOnce::new(),
             awaited: SetOnce::new(),
             forgotten: OnceCell::new(),
@@ -88,6 +98,12 @@ impl Container {
 
     pub fn subject(&self) -> Arc<Subject> {
         self.subject.borrow().clone()
+    }
+
+    /// Its own, and then those of the containers that it is nested in, which end it too.
+    pub fn all_limitations(&self) -> Vec<Limitation> {
+        let lineage = std::iter::successors(Some(self), |container| container.parent.as_deref());
+        lineage.flat_map(|container| container.limitations.borrow().clone()).collect()
     }
 
     pub fn tags(&self) -> Tags {

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use futures::future::join_all;
 use process::{Handle, Later, time};
 use prost::Message as _;
-use protocol::ContainerId;
 use protocol::v1::ResourceStatistics;
+use protocol::{ContainerId, Scalar};
 
 use crate::Containerizer;
 use crate::container::{Container, State};
@@ -28,8 +28,9 @@ impl Handle<Update> for Containerizer {
         }
         Later::new(async move {
             let container = container.ok_or(UpdateError::NotRunning)?;
-            // An isolator can only update what it has prepared.
-            container.reached(State::Isolating).await;
+            // An isolator can only update what it has prepared and isolated.
+            container.reached(State::Fetching).await;
+            let _turn = container.updating.lock().await;
             if container.state() == State::Destroying {
                 return Err(UpdateError::NotRunning);
             }
@@ -101,11 +102,19 @@ impl Handle<Usage> for Containerizer {
                 // Protobuf's merge sets the fields that the part has, and leaves the others.
                 usage.merge(part.encode_to_vec().as_slice()).ok()?;
             }
-            let resources = &container.subject().resources;
+            let Subject { resources, limits, .. } = &*container.subject();
+            let (cpus, mem) = (resources.amount("cpus"), resources.amount("mem"));
+            let bytes = |megabytes: Scalar| megabytes.thousandths().saturating_mul(1 << 20) / 1000;
+            let mem_limit = limits.mem.map_or(Some(mem), |limit| limit.try_into().ok());
+            // An isolator that enforces `cpus` as a share says so, and then it is no limit. It also knows what an
+            // infinite limit comes to.
+            let requested_cpus = usage.cpus_soft_limit.is_none().then_some(cpus.to_f64());
             Some(ResourceStatistics {
                 timestamp: crew.cx.node().now().seconds(),
-                cpus_limit: Some(resources.amount("cpus").to_f64()),
-                mem_limit_bytes: Some(resources.amount("mem").thousandths().saturating_mul(1 << 20) / 1000),
+                cpus_soft_limit: Some(cpus.to_f64()),
+                cpus_limit: limits.cpus.filter(|limit| limit.is_finite()).or(usage.cpus_limit).or(requested_cpus),
+                mem_soft_limit_bytes: Some(bytes(mem)),
+                mem_limit_bytes: mem_limit.map(bytes).or(usage.mem_limit_bytes),
                 ..usage
             })
         })

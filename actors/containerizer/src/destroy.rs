@@ -9,15 +9,21 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::join_all;
-use process::Discarded;
-use process::time::{self, Backoff};
+use process::{Discarded, Handle, message, time};
 
 use crate::actor::Crew;
 use crate::container::Container;
-use crate::{Outcome, Report, Stage, Step, Termination};
+use crate::{Containerizer, Outcome, Report, Stage, Step, Termination};
 
-const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
+/// It is answered once all that was sent to the containerizer before it has been handled.
+struct CatchUp;
+message!(CatchUp);
+
+impl Handle<CatchUp> for Containerizer {
+    fn handle(&mut self, _: CatchUp) {}
+}
 
 pub struct Destroying<'a> {
     pub crew: &'a Crew,
@@ -28,15 +34,13 @@ pub struct Destroying<'a> {
 
 impl Destroying<'_> {
     pub async fn run(self) {
-        let (mut report, exit) = self.attempt().await;
-        self.terminate(report.clone(), exit).await;
-        let mut backoff = RETRY;
-        while !report.is_clean() {
-            let delay = backoff.next_delay();
-            tracing::error!("container {}: {report}; trying again in {delay:?}", self.container.id());
-            time::sleep(delay).await;
-            (report, _) = self.attempt().await;
-        }
+        let (report, exit) = self.attempt().await;
+        self.crew.destroy_errors.update(|count| count + u64::from(!report.is_clean()));
+        let again = async || self.attempt().await.0;
+        // Entered in the ledger now, so that whoever hears of the failure finds it there.
+        let retries = self.container.remains.retry_until_clean(self.container.id(), report.clone(), again);
+        self.terminate(report, exit).await;
+        retries.await;
         let _ = self.container.released.set(());
     }
 
@@ -65,11 +69,10 @@ impl Destroying<'_> {
     }
 
     async fn settle(&self) -> Steps {
-        let over = self.container.stage_over();
-        if futures::FutureExt::now_or_never(self.container.stage_over()).is_none() {
+        if self.container.stage_over().now_or_never().is_none() {
             self.crew.provisioner.tell(provisioner::Cancel(self.container.id().clone()));
         }
-        vec![(None, self.bounded(futures::FutureExt::map(over, |()| Ok(Ok::<_, Infallible>(())))).await)]
+        vec![(None, self.bounded(self.container.stage_over().map(|()| Ok(Ok::<_, Infallible>(())))).await)]
     }
 
     async fn kill(&self) -> Steps {
@@ -111,10 +114,18 @@ impl Destroying<'_> {
 
     /// Resolves every waiter, once.
     async fn terminate(&self, report: Report, exit: Option<ExitStatus>) {
-        let Container { started, launch_error, limitations, termination, .. } = self.container;
+        let Container { started, launch_error, termination, .. } = self.container;
         let resolve = async {
-            let (started, launch_error, limitations) = (started.get(), launch_error.take(), limitations.take());
-            termination.set(Arc::new(Termination { started, exit, launch_error, limitations, report }))
+            // An isolator may have found a limitation as late as in its cleanup.
+            let _ = self.crew.cx.pid().ask(CatchUp).await;
+            let (started, limitations) = (started.get(), self.container.all_limitations());
+            termination.set(Arc::new(Termination {
+                started,
+                exit,
+                launch_error: launch_error.take(),
+                limitations,
+                report,
+            }))
         };
         let _ = self.crew.cx.step("terminate", self.container.tags(), resolve).await;
     }

@@ -1,14 +1,16 @@
 //! The launch chain: provisioning, preparing, isolating, fetching, running.
 
 use std::fmt::Display;
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use futures::TryFutureExt;
-use futures::future::join_all;
-use process::Discarded;
-use protocol::ContainerId;
+use futures::future::{join, join_all};
+use futures::{FutureExt, TryFutureExt};
+use isolator::{Image, Isolator, Setup, Subject, Unmet};
+use process::{Discarded, Pid};
 use protocol::v1::command_info::Uri;
-use protocol::v1::{self, container_info};
-use provisioner::Provision;
+use protocol::{ContainerId, v1};
+use provisioner::{ImageConfig, Provision, Rootfs};
 
 use crate::actor::Crew;
 use crate::container::{Container, State};
@@ -25,8 +27,8 @@ pub enum LaunchError {
     NoParent(ContainerId),
     #[error("{0}")]
     Command(String),
-    #[error("{0} is not supported")]
-    Unsupported(&'static str),
+    #[error(transparent)]
+    Unmet(#[from] Unmet),
     #[error("{part}: {cause}")]
     Failed { part: String, cause: String },
 }
@@ -52,6 +54,18 @@ pub struct Plan {
     pub is_standalone: bool,
 }
 
+/// What has been provisioned.
+struct Images {
+    own: Option<Image>,
+    volumes: Vec<PathBuf>,
+}
+
+/// The user that an image names is passed over, as in Mesos: a task runs as its own.
+fn into_image(Rootfs { path, config }: Rootfs) -> Image {
+    let ImageConfig { entrypoint, cmd, environment, working_dir, .. } = config;
+    Image { root: path, entrypoint, cmd, environment, working_dir }
+}
+
 pub struct Launching<'a> {
     pub crew: &'a Crew,
     pub container: &'a Container,
@@ -60,16 +74,22 @@ pub struct Launching<'a> {
 impl Launching<'_> {
     /// Returns the command's pid. The plan is dropped on the way, so its secrets do not outlast the launch.
     pub async fn run(&self, mut plan: Plan) -> Result<u32, LaunchError> {
-        self.container.subject().info.as_deref().map_or(Ok(()), check_supported)?;
-        self.stage(State::Provisioning, self.complete(&mut plan).and_then(|()| self.provision())).await?;
+        self.check_demands()?;
+        let images = self.stage(State::Provisioning, self.complete(&mut plan).and_then(|()| self.provision())).await?;
         let Plan { program, uris, .. } = plan;
         let (sandbox, user) = (program.sandbox.clone(), program.user.clone());
-        self.stage(State::Preparing, self.prepare()).await?;
+        let program = program.set_up(self.stage(State::Preparing, self.prepare(images)).await?)?;
         let pid = self.stage(State::Isolating, self.isolate(program)).await?;
         let fetch = async { self.crew.fetcher.fetch(&uris, &sandbox, user.as_ref()).await };
         self.stage(State::Fetching, self.unless_doomed(fetch)).await?;
         self.stage(State::Running, self.exec(pid)).await?;
         Ok(pid)
+    }
+
+    /// Before anything is made, and above all before an image is pulled.
+    fn check_demands(&self) -> Result<(), Unmet> {
+        let is_in_use = |wanted: &str| self.crew.isolators.iter().any(|(name, _)| name == wanted);
+        self.container.subject().info.as_deref().map_or(Ok(()), |info| isolator::check_demands(info, is_in_use))
     }
 
     /// No stage begins once a destroy has, and a destroy waits for the one that is under way.
@@ -92,45 +112,53 @@ impl Launching<'_> {
         }
         program.terminal = subject.info.as_ref().and_then(|info| info.tty_info.as_ref()).map(WindowSize::from);
         if program.terminal.is_some() {
-            program.environment.entry("TERM".to_owned()).or_insert_with(|| "xterm".to_owned());
+            program.defaults.entry("TERM".to_owned()).or_insert_with(|| "xterm".to_owned());
         }
         Ok(())
     }
 
-    async fn provision(&self) -> Result<(), LaunchError> {
+    /// The container's own image and those of its volumes, all at once.
+    async fn provision(&self) -> Result<Images, LaunchError> {
         // A destroy that began while the sandbox was made had nothing to cancel yet.
         if self.container.doomed.is_cancelled() {
             return Err(LaunchError::Destroyed);
         }
-        let image = self.container.subject().info.as_ref().and_then(|info| info.mesos.as_ref()?.image.clone());
-        let rootfs =
-            from_actor("provisioner", self.crew.provisioner.ask(Provision(self.container.id().clone(), image)).await)?;
-        rootfs.map_or(Ok(()), |_| Err(LaunchError::Unsupported("A root filesystem of its own")))
+        let subject = self.container.subject();
+        let provision = |image: Option<&v1::Image>| {
+            let reply = self.crew.provisioner.ask(Provision(subject.id.clone(), image.cloned()));
+            reply.map(|reply| from_actor("provisioner", reply))
+        };
+        let own = provision(subject.info.as_ref().and_then(|info| info.mesos.as_ref()?.image.as_ref()));
+        let volumes = subject.info.iter().flat_map(|info| &info.volumes).filter(|volume| volume.image.is_some());
+        let (own, volumes) = join(own, join_all(volumes.map(|volume| provision(volume.image.as_ref())))).await;
+        let volumes = volumes.into_iter().filter_map(Result::transpose).map(|rootfs| Ok(rootfs?.path));
+        Ok(Images { own: own?.map(into_image), volumes: volumes.collect::<Result<_, LaunchError>>()? })
     }
 
     /// One at a time and in order, because an isolator may build on an earlier one.
-    async fn prepare(&self) -> Result<(), LaunchError> {
-        let mut setup = isolator::Setup::default();
+    async fn prepare(&self, Images { own, volumes }: Images) -> Result<Setup, LaunchError> {
+        let subject = Arc::new(Subject { image: own, image_volumes: volumes, ..(*self.container.subject()).clone() });
+        let mut setup = Setup::default();
+        setup.parent = self.container.parent.as_ref().and_then(|parent| parent.started.get());
         for (name, isolator) in &self.crew.isolators {
             if self.container.doomed.is_cancelled() {
                 return Err(LaunchError::Destroyed);
             }
-            setup = from_actor(name, isolator.ask(isolator::Prepare(self.container.subject(), setup)).await)?;
+            setup = from_actor(name, isolator.ask(isolator::Prepare(subject.clone(), setup)).await)?;
         }
-        Ok(())
+        Ok(setup)
     }
 
     /// All at once. The stage lasts until every isolator has answered, even if one has failed.
     async fn isolate(&self, program: Program) -> Result<u32, LaunchError> {
-        let id = self.container.id();
+        let (id, isolators) = (self.container.id(), &self.crew.isolators);
         let pid =
             self.crew.launcher.fork(id, program).await.map_err(|error| LaunchError::in_part("launcher", error))?;
-        let asks = self
-            .crew
-            .isolators
-            .iter()
-            .map(async |(name, isolator)| from_actor(name, isolator.ask(isolator::Isolate(id.clone(), pid)).await));
-        join_all(asks).await.into_iter().collect::<Result<(), _>>()?;
+        let isolate = async |(name, isolator): &(String, Pid<Isolator>)| {
+            from_actor(name, isolator.ask(isolator::Isolate(id.clone(), pid)).await)
+        };
+        join_all(isolators.iter().map(isolate)).await.into_iter().collect::<Result<(), _>>()?;
+        self.crew.announce_networks(&self.container.subject()).await;
         Ok(pid)
     }
 
@@ -144,21 +172,4 @@ impl Launching<'_> {
         self.container.started.set(Some(pid));
         Ok(())
     }
-}
-
-/// A task must not run with less isolation than it asked for.
-fn check_supported(info: &v1::ContainerInfo) -> Result<(), LaunchError> {
-    let is_in_a_sandbox = |volume: &v1::Volume| volume.source.as_ref().is_some_and(|from| from.sandbox_path.is_some());
-    let asked = [
-        ("A container of type DOCKER", info.r#type() == container_info::Type::Docker),
-        ("'container.volumes'", !info.volumes.iter().all(is_in_a_sandbox)),
-        ("'container.hostname'", info.hostname.is_some()),
-        (
-            "A named network in 'container.network_infos'",
-            info.network_infos.iter().any(|network| network.name.is_some()),
-        ),
-        ("'container.linux_info'", info.linux_info.is_some()),
-        ("'container.rlimit_info'", info.rlimit_info.is_some()),
-    ];
-    asked.into_iter().find(|(_, is_asked)| *is_asked).map_or(Ok(()), |(what, _)| Err(LaunchError::Unsupported(what)))
 }

@@ -8,8 +8,10 @@ mod control;
 mod destroy;
 pub mod host;
 mod launch;
+mod leaks;
 pub mod messages;
 mod nesting;
+mod networks;
 pub mod premises;
 mod program;
 mod recovery;
@@ -20,6 +22,7 @@ use std::time::Duration;
 
 pub use actor::{Containerizer, Parts};
 pub use launch::LaunchError;
+pub use leaks::{Leak, Ledger};
 pub use premises::nested_sandbox;
 pub use report::{Outcome, Report, Stage, Step, Termination};
 

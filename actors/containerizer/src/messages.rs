@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use isolator::{Limits, Subject};
-use process::message;
+use process::{Recipient, message};
 use protocol::v1::command_info::Uri;
-use protocol::v1::{CommandInfo, ResourceStatistics};
+use protocol::v1::{CommandInfo, NetworkInfo, ResourceStatistics};
 use protocol::{ContainerId, tags};
 
 use crate::host::{AttachError, InputSink, OutputStream, Program};
 pub use crate::recovery::RecoveryError;
-use crate::{LaunchError, Termination};
+use crate::{LaunchError, Ledger, Termination};
 
 /// The first message. The containers named are taken up again, whatever is left of them. So are standalone ones, and
 /// those nested in any of these, but for debug containers. All others are destroyed.
@@ -111,6 +111,22 @@ pub struct Forget(pub ContainerId);
 /// Answered with `None` unless the container is running.
 pub struct Usage(pub ContainerId);
 
+/// Sent before [`Recover`], to be told where containers are [`Attached`].
+pub struct WatchNetworks(pub Recipient<Attached>);
+
+/// A container is on these named networks. This comes before the answer to its launch, or to [`Recover`].
+pub struct Attached(pub ContainerId, pub Vec<NetworkInfo>);
+
+/// Answered with what failed destroys have left behind.
+pub struct Leaks;
+
+/// Tries at once to destroy what is left of a container and those nested in it, or of all. Answered after that try.
+pub struct Retry(pub Option<ContainerId>);
+
+message!(WatchNetworks);
+message!(Attached, about | it | tags!(it.0));
+message!(Leaks => Ledger);
+message!(Retry, about | it | tags!(it.0));
 message!(Recover => Result<Vec<(ContainerId, u32)>, RecoveryError>);
 message!(Launch => Result<u32, LaunchError>, about |it| tags!(it.subject.id));
 message!(Wait => Option<Arc<Termination>>, about |it| tags!(it.0));

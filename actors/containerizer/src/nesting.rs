@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::future::ready;
 use process::{Handle, Later, time};
+use protocol::v1::{ContainerInfo, LinuxInfo};
 
 use crate::actor::Crew;
 use crate::container::{Container, State};
@@ -15,7 +16,6 @@ use crate::launch::Plan;
 use crate::messages::{Forget, LaunchCommand, Remove, RemoveError, Run, Subject};
 use crate::{Containerizer, LaunchError, nested_sandbox};
 
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// How long the end of a standalone container is kept for a waiter who does not come.
 const STANDALONE_MEMORY: Duration = Duration::from_secs(3600);
 /// A session may stream any amount to its client. Its logs keep only the end.
@@ -29,10 +29,22 @@ impl Containerizer {
         }
         let Some(parent) = subject.id.parent() else { return Ok(subject) };
         let running = self.containers.get(&parent).filter(|parent| parent.state() == State::Running);
-        let above = &running.ok_or(LaunchError::NoParent(parent))?.subject().sandbox;
+        let above = running.ok_or(LaunchError::NoParent(parent))?.subject();
         let has_own = plan.program.streams != Streams::Discarded;
-        Ok(Subject { sandbox: if has_own { nested_sandbox(above, &subject.id) } else { above.clone() }, ..subject })
+        let sandbox = if has_own { nested_sandbox(&above.sandbox, &subject.id) } else { above.sandbox.clone() };
+        let info = if subject.is_debug { confined_like(&above, subject.info) } else { subject.info };
+        Ok(Subject { sandbox, info, ..subject })
     }
+}
+
+/// Unless it says otherwise, a debug container may do no more than its parent may. A health check is one.
+fn confined_like(parent: &Subject, own: Option<Box<ContainerInfo>>) -> Option<Box<ContainerInfo>> {
+    let Some(above) = &parent.info else { return own };
+    let mut info = own.unwrap_or_else(|| ContainerInfo { r#type: above.r#type, ..ContainerInfo::default() }.into());
+    let privileges = |linux| LinuxInfo { share_pid_namespace: None, ipc_mode: None, shm_size: None, ..linux };
+    info.linux_info = info.linux_info.or_else(|| above.linux_info.clone().map(privileges));
+    info.rlimit_info = info.rlimit_info.or_else(|| above.rlimit_info.clone());
+    Some(info)
 }
 
 /// Completes the program of a nested or standalone container, and makes its sandbox.
@@ -47,8 +59,8 @@ pub async fn move_in(crew: &Crew, subject: &Subject, user: Option<&str>, program
         program.user = program.user.take().or(heritage.user);
         program.orphan_limit = heritage.orphan_limit;
         if subject.is_debug {
-            heritage.environment.append(&mut program.environment);
-            (program.environment, program.directory) = (heritage.environment, Some(heritage.directory));
+            heritage.environment.append(&mut program.defaults);
+            (program.defaults, program.directory) = (heritage.environment, Some(heritage.directory));
             (program.orphan_limit, program.rotation) = (Duration::ZERO, Some(SESSION_LOGS));
         }
     }
@@ -56,7 +68,6 @@ pub async fn move_in(crew: &Crew, subject: &Subject, user: Option<&str>, program
         program.papers = Some(Box::new(Papers::of(subject)));
         program.environment.insert("MESOS_SANDBOX".to_owned(), subject.sandbox.to_string_lossy().into_owned());
     }
-    program.environment.entry("PATH".to_owned()).or_insert_with(|| DEFAULT_PATH.to_owned());
     if program.streams == Streams::Discarded {
         return Ok(());
     }
@@ -85,15 +96,14 @@ impl Handle<LaunchCommand> for Containerizer {
                 pid.ask(launch).await.ok()
             });
         }
-        let LaunchCommand { subject, command, mut environment } = launch;
-        let mut program = match Program::of(&command) {
+        let LaunchCommand { subject, command, environment } = launch;
+        let program = match Program::of(&command) {
             Ok(program) => program,
             Err(error) => return Later::new(ready(Err(error))),
         };
-        environment.append(&mut program.environment);
         let streams = if subject.is_debug { Streams::Session } else { Streams::Logged };
         let plan = Plan {
-            program: Program { environment, streams, ..program },
+            program: Program { defaults: environment, streams, ..program },
             uris: command.uris,
             user: command.user,
             is_standalone: subject.id.parent().is_none(),

@@ -5,25 +5,32 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use isolator::Setup;
 use protocol::v1::{self, environment::Variable};
 use serde::{Deserialize, Serialize};
 
 use crate::LaunchError;
 use crate::recovery::Papers;
 
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 /// A container's first process.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Program {
-    /// Looked up in the `PATH` of `environment`, unless it has a slash.
+    /// Looked up in the `PATH` of `environment`, unless it has a slash. If it is empty, the image's entrypoint is run.
     pub path: String,
     /// The whole of `argv`.
     pub arguments: Vec<String>,
     /// It runs nothing, and only waits to be killed. Such a container is there for those nested in it.
     pub is_idle: bool,
+    /// The command's own variables.
     pub environment: BTreeMap<String, String>,
+    /// The agent's variables, over which go the image's and then the command's own.
+    #[serde(skip)]
+    pub defaults: BTreeMap<String, String>,
     /// It gets the files `stdout` and `stderr`.
     pub sandbox: PathBuf,
-    /// The working directory, if that is not the sandbox.
+    /// The working directory as the container sees it, if that is not `sandbox`.
     pub directory: Option<PathBuf>,
     /// `None` keeps the agent's user, or in a nested container its parent's.
     pub user: Option<Identity>,
@@ -35,20 +42,39 @@ pub struct Program {
     pub rotation: Option<Rotation>,
     /// Handed back after a restart of the agent.
     pub papers: Option<Box<Papers>>,
+    /// What the isolators want done to the process.
+    pub setup: Setup,
 }
 
 impl Program {
     /// The path, arguments and variables of `command`.
     pub fn of(command: &v1::CommandInfo) -> Result<Self, LaunchError> {
-        let value = command.value.clone().ok_or_else(|| LaunchError::Command("'command.value' is not set".into()))?;
-        let (path, arguments) = if command.shell() {
-            ("/bin/sh".to_owned(), vec!["sh".to_owned(), "-c".to_owned(), value])
-        } else {
-            (value, command.arguments.clone())
+        let (path, arguments) = match (command.shell(), command.value.clone()) {
+            (true, Some(script)) => ("/bin/sh".to_owned(), vec!["sh".to_owned(), "-c".to_owned(), script]),
+            (true, None) => return Err(LaunchError::Command("'command.value' is not set".into())),
+            (false, path) => (path.unwrap_or_default(), command.arguments.clone()),
         };
         let variables = command.environment.iter().flat_map(|environment| &environment.variables);
-        let environment = variables.map(|each| Ok((each.name.clone(), value_of(each)?))).collect::<Result<_, _>>()?;
+        let environment =
+            variables.map(|each| Ok((each.name.clone(), value_of(each)?))).collect::<Result<_, LaunchError>>()?;
         Ok(Self { path, arguments, environment, ..Self::default() })
+    }
+
+    /// Takes in what the isolators have decided.
+    pub(crate) fn set_up(mut self, mut setup: Setup) -> Result<Self, LaunchError> {
+        if self.path.is_empty() && !self.is_idle {
+            let nothing = || LaunchError::Command("'command.value' is not set, and no image names a command".into());
+            self.arguments = setup.default_command(&self.arguments).ok_or_else(nothing)?;
+            self.path = self.arguments.first().cloned().ok_or_else(nothing)?;
+        }
+        let path = [("PATH".to_owned(), DEFAULT_PATH.to_owned())];
+        let layers = [&mut self.defaults, &mut setup.environment, &mut self.environment].map(std::mem::take);
+        self.environment = path.into_iter().chain(layers.into_iter().flatten()).collect();
+        if let Some(sandbox) = &setup.sandbox {
+            self.environment.insert("MESOS_SANDBOX".to_owned(), sandbox.to_string_lossy().into_owned());
+            self.directory.get_or_insert_with(|| setup.working_dir.as_ref().unwrap_or(sandbox).clone());
+        }
+        Ok(Self { setup, ..self })
     }
 
     pub fn working_directory(&self) -> &Path {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use process::{Handle, Later, Node, Pid, Recipient, message};
-use protocol::v1::ResourceStatistics;
+use protocol::v1::{NetworkInfo, ResourceStatistics};
 use protocol::{ContainerId, tags};
 
 use crate::{Isolation, IsolatorError, Limitation, Setup, Subject};
@@ -26,6 +26,7 @@ pub struct Prepare(pub Arc<Subject>, pub Setup);
 pub struct Isolate(pub ContainerId, pub u32);
 pub struct Update(pub Arc<Subject>);
 pub struct Usage(pub ContainerId);
+pub struct Networks(pub ContainerId);
 pub struct Cleanup(pub ContainerId);
 
 message!(Recover => Result<Vec<ContainerId>, IsolatorError>);
@@ -33,6 +34,7 @@ message!(Prepare => Result<Setup, IsolatorError>, about |it| tags!(it.0.id));
 message!(Isolate => Result<(), IsolatorError>, about |it| tags!(it.0));
 message!(Update => Result<(), IsolatorError>, about |it| tags!(it.0.id));
 message!(Usage => Result<ResourceStatistics, IsolatorError>, about |it| tags!(it.0));
+message!(Networks => Vec<NetworkInfo>, about |it| tags!(it.0));
 message!(Cleanup => Result<(), IsolatorError>, about |it| tags!(it.0));
 
 impl Handle<Recover> for Isolator {
@@ -62,6 +64,12 @@ impl Handle<Update> for Isolator {
 impl Handle<Usage> for Isolator {
     fn handle(&mut self, Usage(container): Usage) -> Later<Result<ResourceStatistics, IsolatorError>> {
         Later::new(self.0.usage(&container))
+    }
+}
+
+impl Handle<Networks> for Isolator {
+    fn handle(&mut self, Networks(container): Networks) -> Vec<NetworkInfo> {
+        self.0.networks(&container)
     }
 }
 

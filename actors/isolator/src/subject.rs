@@ -18,6 +18,40 @@ pub struct Subject {
     pub is_debug: bool,
     /// The persistent volumes that the agent has linked into the sandbox.
     pub volumes: Vec<PersistentVolume>,
+    /// Its own image. The containerizer fills this in for `prepare`, once it has been provisioned.
+    pub image: Option<Image>,
+    /// Likewise, the root of each volume that is an image, in order.
+    pub image_volumes: Vec<PathBuf>,
+}
+
+impl Subject {
+    pub(crate) fn linux(&self) -> Option<&v1::LinuxInfo> {
+        self.info.as_ref()?.linux_info.as_ref()
+    }
+
+    pub(crate) fn is_nested(&self) -> bool {
+        self.id.parent().is_some()
+    }
+
+    /// Otherwise it counts against the limits of its parent.
+    pub(crate) fn has_own_cgroups(&self) -> bool {
+        !self.is_nested() || !self.is_debug && self.linux().is_some_and(|linux| !linux.share_cgroups())
+    }
+}
+
+/// The container itself, then its parent, and so on.
+pub(crate) fn lineage(container: &ContainerId) -> impl Iterator<Item = ContainerId> + use<> {
+    std::iter::successors(Some(container.clone()), ContainerId::parent)
+}
+
+/// A provisioned root filesystem, and how its author meant it to be run.
+#[derive(Clone, Debug, Default)]
+pub struct Image {
+    pub root: PathBuf,
+    pub entrypoint: Vec<String>,
+    pub cmd: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    pub working_dir: Option<PathBuf>,
 }
 
 /// How far a container may go beyond its resources. A limit may be infinite, and with none the resources are the limit.
@@ -53,4 +87,28 @@ pub struct PersistentVolume {
     /// Where its link is, relative to the sandbox.
     pub path: PathBuf,
     pub is_read_only: bool,
+}
+
+#[cfg(test)]
+impl Subject {
+    /// A container whose `ContainerInfo` has these JSON members.
+    pub(crate) fn asking(id: &str, members: &str) -> Self {
+        let comma = if members.is_empty() { "" } else { "," };
+        let info = protocol::wire::parse_json(&format!(r#"{{"type": "MESOS"{comma} {members}}}"#)).unwrap();
+        Self { id: id.into(), sandbox: "/sandbox".into(), info: Some(Box::new(info)), ..Self::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_with_no_limit_adds_its_request_to_the_containers() {
+        let (total, each) = ("cpus:2.5;mem:300".parse().unwrap(), "cpus:1;mem:100".parse().unwrap());
+        let (none, some) = (BTreeMap::new(), BTreeMap::from([("cpus".into(), 4.0), ("mem".into(), f64::INFINITY)]));
+        assert_eq!(Limits::of(&total, [(&each, &none)]), Limits::default());
+        let limits = Limits::of(&total, [(&each, &none), (&each, &some)]);
+        assert_eq!(limits, Limits { cpus: Some(5.5), mem: Some(f64::INFINITY) });
+    }
 }

@@ -21,6 +21,7 @@ pub enum Action<'a> {
     ViewTraces,
     UpdateWeights,
     UpdateQuota,
+    RetryLeaks,
     Operate(&'a v1::offer::Operation),
     AccessSandbox(&'a str),
     /// To launch it, wait for it, attach to it, kill it or remove it.

@@ -76,10 +76,7 @@ const AGENT: &[Group] = &[
     refused(NO_MODULES, "authorizer=local authenticatee=crammd5 secret_resolver container_logger qos_controller resource_estimator"),
     refused(
         NO_ISOLATION,
-        "launcher=posix containerizers=mesos default_container_info cgroups_enable_cfs=false cgroups_limit_swap=false
-         effective_capabilities allowed_capabilities bounding_capabilities seccomp_config_dir seccomp_profile_name
-         enforce_container_disk_quota=false enforce_container_ports=false disallow_sharing_agent_ipc_namespace=false
-         disallow_sharing_agent_pid_namespace=false nvidia_gpu_devices",
+        "containerizers=mesos default_container_info allowed_capabilities nvidia_gpu_devices",
     ),
     refused("an agent always takes its tasks up again", "recover=reconnect"),
     ignored(
@@ -98,19 +95,15 @@ const AGENT: &[Group] = &[
         "image_providers image_provisioner_backend image_gc_config appc_simple_discovery_uri_prefix appc_store_dir
          docker docker_config docker_ignore_runtime docker_kill_orphans docker_mesos_image docker_registry
          docker_remove_delay docker_socket docker_stop_timeout docker_store_dir docker_volume_checkpoint_dir
-         docker_volume_chown sandbox_directory",
+         docker_volume_chown",
     ),
     ignored(
         "it configures an isolator that is not in use",
-        "agent_subsystems allowed_devices cgroups_cpu_enable_pids_and_tids_count cgroups_hierarchy
-         cgroups_net_cls_primary_handle cgroups_net_cls_secondary_handles cgroups_root check_agent_port_range_only
-         container_disk_watch_interval container_ports_isolated_range container_ports_watch_interval
-         default_container_dns default_container_shm_size egress_flow_classifier_parent egress_rate_limit_per_container
-         egress_unique_flow_per_container ephemeral_ports_per_container eth0_name host_path_volume_force_creation lo_name
-         network_cni_config_dir network_cni_metrics network_cni_plugins_dir network_cni_root_dir_persist
-         network_enable_snmp_statistics network_enable_socket_statistics_details
-         network_enable_socket_statistics_summary perf_duration perf_events perf_interval revocable_cpu_low_priority
-         volume_gid_range xfs_kill_containers xfs_project_range",
+        "agent_subsystems cgroups_net_cls_primary_handle cgroups_net_cls_secondary_handles egress_flow_classifier_parent
+         egress_rate_limit_per_container egress_unique_flow_per_container ephemeral_ports_per_container eth0_name lo_name
+         network_cni_metrics=true network_cni_root_dir_persist=true network_enable_snmp_statistics
+         network_enable_socket_statistics_details network_enable_socket_statistics_summary perf_duration perf_events
+         perf_interval volume_gid_range xfs_kill_containers xfs_project_range",
     ),
     ignored(
         "what it configures is not supported",

@@ -3,65 +3,69 @@
 #![expect(unsafe_code, reason = "forking, and the system calls that nix does not wrap safely")]
 
 use std::convert::Infallible;
-use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{self, Command};
 
+use isolator::enact;
 use nix::libc;
 use nix::sys::prctl;
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
-use nix::unistd::{self, ForkResult, Gid, Uid};
+use nix::unistd::{self, Gid, Uid};
 
+use super::gate::{self, Gate, Held};
 use super::stdio::Ends;
 use crate::host::{Identity, Program};
 use crate::premises::{at_path, open_sandbox};
 
-/// A process that runs its program when this is opened, and leaves if it is dropped.
-pub struct Gate(PipeWriter);
-
-impl Gate {
-    pub fn open(mut self) -> io::Result<()> {
-        self.0.write_all(&[1])
-    }
-}
-
-/// Must be called while this process has one thread.
+/// Returns once the process is set up and waits at its gate. Must be called while this process has one thread.
 pub fn fork(program: &Program, ends: Ends) -> io::Result<(u32, Gate)> {
-    let directory = open_sandbox(program.working_directory()).map_err(at_path(program.working_directory()))?;
-    let (held, gate) = io::pipe()?;
-    // SAFETY: the supervisor never starts a thread, so the child inherits no lock and may do anything.
-    match unsafe { unistd::fork() }? {
-        ForkResult::Parent { child } => Ok((child.as_raw().cast_unsigned(), Gate(gate))),
-        ForkResult::Child => {
-            drop(gate);
-            let Err(error) = become_program(program, &directory, &ends, held);
-            let _ = writeln!(ends.stderr(), "mesolith: could not run {:?}: {error}", program.path);
-            // The codes that shells use.
-            std::process::exit(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
-        }
+    let (gate, held) = gate::pair()?;
+    // SAFETY: the supervisor never starts a thread.
+    if unsafe { enact::fork(&program.setup) }?.is_some() {
+        drop(held);
+        return Ok((gate.await_arrival()?, gate));
     }
+    drop(gate);
+    if let Err(error) = set_up(program, &ends) {
+        held.complain(&error);
+        process::exit(1);
+    }
+    let Err(error) = run(program, held);
+    let _ = writeln!(ends.stderr(), "mesolith: could not run {:?}: {error}", program.path);
+    // The codes that shells use.
+    process::exit(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
 }
 
-fn become_program(program: &Program, directory: &File, ends: &Ends, mut held: PipeReader) -> io::Result<Infallible> {
+fn set_up(program: &Program, ends: &Ends) -> io::Result<()> {
+    let become_user = || program.user.iter().filter(|user| !user.is_ours()).try_for_each(switch_user);
+    // SAFETY: a copy of the supervisor has one thread too.
+    unsafe { enact::enter(&program.setup, &program.sandbox, become_user) }?;
     // Some executors kill their whole process group.
     unistd::setsid()?;
     ends.adopt()?;
-    unistd::fchdir(directory)?;
+    // Opened only now: a descriptor from before the mounts would lead to the host's files.
+    let open = if program.setup.sandbox.is_some() { enact::open_in_image } else { open_sandbox };
+    unistd::fchdir(open(program.working_directory()).map_err(at_path(program.working_directory()))?)?;
     reset_signals()?;
     close_others(libc::CLOSE_RANGE_CLOEXEC);
-    program.user.iter().filter(|user| !user.is_ours()).try_for_each(switch_user)?;
-    // After the switch, which clears it. Should the supervisor have died before, the gate is closed.
-    prctl::set_pdeathsig(Signal::SIGKILL)?;
-    held.read_exact(&mut [0]).map_err(|_| io::Error::other("the launch was cancelled"))?;
+    enact::restrict(&program.setup, become_user)?;
+    // After the change of user, which clears it. Should the supervisor have died before, the gate is closed.
+    Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
+}
+
+fn run(program: &Program, held: Held) -> io::Result<Infallible> {
+    held.arrive()?;
     if program.is_idle {
         idle();
     }
-
     let mut command = Command::new(&program.path);
     if let Some((name, arguments)) = program.arguments.split_first() {
         command.arg0(name).args(arguments);
     }
+    let setup = program.setup.clone();
+    // SAFETY: `exec` runs this in the process as it is, with no fork that could have left a lock held.
+    unsafe { command.pre_exec(move || Ok(enact::seal(&setup)?)) };
     Err(command.env_clear().envs(&program.environment).exec())
 }
 

@@ -15,9 +15,10 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use process::time::FOREVER;
 
-use super::child::{self, Gate};
-use super::family::{self, Birth};
+use super::child;
+use super::family::{Birth, Family};
 use super::files::{Folders, Socket};
+use super::gate::Gate;
 use super::relay::Relay;
 use super::stdio;
 use super::wire::{self, AGENT_TIMEOUT, Assignment, Order, Status, VERSION};
@@ -49,6 +50,7 @@ pub fn main() -> ExitCode {
 struct Supervisor {
     folders: Folders,
     heritage: Heritage,
+    family: Family,
     relay: Option<Relay>,
     listener: UnixListener,
     signals: SignalFd,
@@ -82,6 +84,7 @@ impl Supervisor {
         let papers = program.papers.clone();
         let mut supervisor = Self {
             folders,
+            family: Family::new(program.setup.leash.clone()),
             heritage: program.into_heritage(),
             relay,
             listener,
@@ -152,7 +155,7 @@ impl Supervisor {
         }
         let now = Instant::now();
         if !self.status.is_empty && [self.kill_at, self.orphaned_at].into_iter().flatten().any(|due| due <= now) {
-            family::signal_descendants(Signal::SIGKILL);
+            self.family.kill();
             (self.kill_at, self.orphaned_at) = (Some(now + KILL_AGAIN), None);
         }
         Ok(())
@@ -169,6 +172,7 @@ impl Supervisor {
                 Ok(Some((pid, status))) if Some(pid) == self.status.pid => {
                     self.status.exit = Some(status);
                     // A container ends with its first process.
+                    self.family.kill_leashed();
                     self.kill_in(Duration::ZERO);
                 }
                 Ok(Some(_)) => {}
@@ -198,7 +202,7 @@ impl Supervisor {
     /// A later call can only bring SIGKILL forward.
     fn terminate(&mut self, grace: Duration) {
         if self.kill_at.is_none() {
-            family::signal_descendants(Signal::SIGTERM);
+            self.family.terminate();
         }
         self.kill_in(grace);
     }

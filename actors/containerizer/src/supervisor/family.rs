@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use isolator::Cgroup;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::ProcResult;
@@ -49,8 +50,41 @@ impl Birth {
     }
 }
 
+/// A container's processes, as its supervisor finds them: in a cgroup if there is one, and otherwise by descent.
+pub struct Family {
+    leash: Option<Cgroup>,
+    kills: u32,
+}
+
+impl Family {
+    /// Root can leave its cgroup. After this many kills have not done, it is worth reading all of `/proc`.
+    const PATIENCE: u32 = 20;
+
+    pub fn new(leash: Option<Cgroup>) -> Self {
+        Self { leash, kills: 0 }
+    }
+
+    pub fn terminate(&self) {
+        if self.leash.as_ref().is_none_or(|leash| leash.terminate().is_err()) {
+            signal_descendants(Signal::SIGTERM);
+        }
+    }
+
+    pub fn kill(&mut self) {
+        self.kills = self.kills.saturating_add(1);
+        if !self.kill_leashed() || self.kills > Self::PATIENCE {
+            signal_descendants(Signal::SIGKILL);
+        }
+    }
+
+    /// It also reaches orphans that the pid 1 of a parent container has adopted. Returns whether it could be done.
+    pub fn kill_leashed(&self) -> bool {
+        self.leash.as_ref().is_some_and(|leash| leash.kill().is_ok())
+    }
+}
+
 /// Signals everything below this process, parents first.
-pub fn signal_descendants(signal: Signal) {
+fn signal_descendants(signal: Signal) {
     let mut children = BTreeMap::<i32, Vec<i32>>::new();
     everyone().for_each(|stat| children.entry(stat.ppid).or_default().push(stat.pid));
     let mut parents = vec![Pid::this().as_raw()];

@@ -1,4 +1,4 @@
-//! The POSIX launcher: the agent's side of the supervisors.
+//! The launcher, POSIX or Linux: the agent's side of the supervisors.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -15,6 +15,7 @@ use bytes::Bytes;
 use futures::channel::{mpsc, oneshot};
 use futures::future::{LocalBoxFuture, join_all};
 use futures::{FutureExt, StreamExt};
+use isolator::Hierarchy;
 use process::{Map, blocking, detach, encoding, time};
 use protocol::ContainerId;
 use serde::Serialize;
@@ -22,6 +23,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::watch;
 
 use super::files::{Folders, Socket};
+use super::linux::Linux;
 use super::wire::{AGENT_TIMEOUT, Assignment, Order, Status};
 use super::{attach, child, family};
 use crate::host::{AttachError, Attaching, Heritage, HostStep, InputSink, Launcher, OutputStream, Program, Survivor};
@@ -30,11 +32,12 @@ use crate::host::{AttachError, Attaching, Heritage, HostStep, InputSink, Launche
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
-pub struct PosixLauncher(Rc<Shared>);
+pub struct Supervisors(Rc<Shared>);
 
 struct Shared {
     /// The binary to run as a supervisor.
     executable: PathBuf,
+    linux: Option<Linux>,
     folders: Folders,
     lines: RefCell<Map<ContainerId, Line>>,
 }
@@ -74,10 +77,13 @@ impl Line {
     }
 }
 
-impl PosixLauncher {
-    pub fn new(executable: PathBuf, folders: Folders) -> io::Result<Self> {
+impl Supervisors {
+    /// With a hierarchy for its cgroups, it is the Linux launcher.
+    pub fn new(binary: PathBuf, folders: Folders, leashes: Option<Hierarchy>) -> io::Result<Self> {
         folders.create()?;
-        Ok(Self(Rc::new(Shared { executable, folders, lines: RefCell::default() })))
+        let linux = leashes.map(|leashes| Linux::new(leashes, &binary)).transpose()?;
+        let executable = linux.as_ref().map_or(binary, Linux::executable);
+        Ok(Self(Rc::new(Shared { executable, linux, folders, lines: RefCell::default() })))
     }
 
     fn line(&self, id: &ContainerId) -> Option<Line> {
@@ -171,7 +177,7 @@ fn gone(status: Status) -> io::Error {
     io::Error::other(status.failure.unwrap_or_else(|| "the container's process ended before it could start".to_owned()))
 }
 
-impl Launcher for PosixLauncher {
+impl Launcher for Supervisors {
     fn recover(&self) -> HostStep<Vec<Survivor>> {
         let (this, folders) = (self.clone(), self.0.folders.clone());
         let connect_all = move || {
@@ -269,14 +275,16 @@ impl Launcher for PosixLauncher {
 
     fn kill(&self, id: &ContainerId) -> HostStep<()> {
         let line = self.line(id).filter(|line| !line.status.borrow().is_empty);
-        async move {
+        let by_supervisor = async move {
             if let Some(line) = line {
                 line.send(&Order::Kill);
                 line.until(|_| false).await;
             }
-            Ok(())
+        };
+        match &self.0.linux {
+            Some(linux) => linux.kill(id, by_supervisor).boxed_local(),
+            None => by_supervisor.map(Ok).boxed_local(),
         }
-        .boxed_local()
     }
 
     fn forget(&self, id: &ContainerId) -> LocalBoxFuture<'static, ()> {

@@ -10,8 +10,10 @@ mod child;
 mod daemon;
 mod family;
 mod files;
+mod gate;
 mod launcher;
 mod limits;
+mod linux;
 mod log;
 mod relay;
 mod stdio;
@@ -19,5 +21,5 @@ mod wire;
 
 pub use daemon::{NAME, main};
 pub use files::Folders;
-pub use launcher::PosixLauncher;
+pub use launcher::Supervisors;
 pub use limits::raise_descriptor_limit;

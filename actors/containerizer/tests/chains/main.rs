@@ -184,7 +184,8 @@ fn start(node: &Node, script: &[(&str, Act)]) -> (Host, Pid<Containerizer>) {
 }
 
 fn launch() -> Launch {
-    Launch { subject: Subject { id: "c".into(), ..Subject::default() }, program: Program::default(), uris: Vec::new() }
+    let program = Program { path: "true".into(), ..Program::default() };
+    Launch { subject: Subject { id: "c".into(), ..Subject::default() }, program, uris: Vec::new() }
 }
 
 async fn destroy(containerizer: &Pid<Containerizer>) -> Arc<Termination> {

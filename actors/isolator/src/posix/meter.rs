@@ -6,17 +6,21 @@ use procfs::process::{Process, Stat};
 use protocol::ContainerId;
 use protocol::v1::ResourceStatistics;
 
+use crate::catalogue::Kind;
 use crate::{Isolation, Limitation, Step, Subject, done};
+
+pub const CPU: Kind = Kind::new("posix/cpu", |_| Ok(Box::new(Meter::new(cpu))));
+pub const MEM: Kind = Kind::new("posix/mem", |_| Ok(Box::new(Meter::new(memory))));
 
 type Measure = fn(&[Stat]) -> ResourceStatistics;
 
-pub struct Meter {
+struct Meter {
     measure: Measure,
     first_processes: Map<ContainerId, u32>,
 }
 
 impl Meter {
-    pub fn new(measure: Measure) -> Self {
+    fn new(measure: Measure) -> Self {
         Self { measure, first_processes: Map::default() }
     }
 }
@@ -44,7 +48,7 @@ impl Isolation for Meter {
 }
 
 /// Children that have been waited for count too, so that the figures do not fall when one ends.
-pub fn cpu(processes: &[Stat]) -> ResourceStatistics {
+fn cpu(processes: &[Stat]) -> ResourceStatistics {
     let seconds =
         |ticks: fn(&Stat) -> f64| Some(processes.iter().map(ticks).sum::<f64>() / procfs::ticks_per_second() as f64);
     ResourceStatistics {
@@ -56,7 +60,7 @@ pub fn cpu(processes: &[Stat]) -> ResourceStatistics {
     }
 }
 
-pub fn memory(processes: &[Stat]) -> ResourceStatistics {
+fn memory(processes: &[Stat]) -> ResourceStatistics {
     let pages: u64 = processes.iter().map(|stat| stat.rss).sum();
     ResourceStatistics { mem_rss_bytes: Some(pages * procfs::page_size()), ..ResourceStatistics::default() }
 }

@@ -1,0 +1,4 @@
+//! The isolators that need neither root nor the Linux launcher.
+
+pub mod meter;
+pub mod rlimits;
