@@ -12,6 +12,7 @@ use protocol::v1::agent::response::{self, Type as Answered, get_containers::Cont
 use protocol::v1::agent::{Call, Response, call::Type};
 
 use super::files::SandboxFile;
+use super::images::ImageStore;
 use super::{
     Answer, ApiError, Observable, agent_views as views, authorize, metric_list, required, version_info, with_counters,
 };
@@ -23,6 +24,7 @@ pub struct AgentApi {
     pub instruments: Instruments,
     pub(super) work_dir: PathBuf,
     fetches: Arc<fetcher::Statistics>,
+    pub(super) images: Option<ImageStore>,
     authorizer: Arc<dyn Authorizer>,
 }
 
@@ -32,8 +34,9 @@ impl AgentApi {
         work_dir: PathBuf,
         instruments: Instruments,
         fetches: Arc<fetcher::Statistics>,
+        images: Option<ImageStore>,
     ) -> Self {
-        Self { actors, instruments, work_dir, fetches, authorizer: Arc::new(PermitAll) }
+        Self { actors, instruments, work_dir, fetches, images, authorizer: Arc::new(PermitAll) }
     }
 
     pub(super) fn authorize(&self, caller: &Caller, action: Action<'_>) -> Result<(), ApiError> {

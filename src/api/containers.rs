@@ -65,6 +65,10 @@ impl AgentApi {
                 let id = required(call.attach_container_output, "attach_container_output")?.container_id;
                 self.output_of(self.admit(caller, &id).await?).await.map(Handled::Output)
             }
+            Type::PruneImages => self
+                .prune_images(caller, &call.prune_images.unwrap_or_default().excluded_images)
+                .await
+                .map(|()| Handled::Done),
             Type::WaitContainer => {
                 let end = self.wait(caller, &required(call.wait_container, "wait_container")?.container_id).await?;
                 Ok(Handled::Answered(Box::new(Response {

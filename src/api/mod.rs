@@ -6,6 +6,7 @@ mod agent_views;
 mod containers;
 mod executors;
 pub mod files;
+pub mod images;
 pub mod leaks;
 mod legacy;
 pub mod logs;

@@ -16,7 +16,7 @@ use protocol::{Role, attributes, duration, v1};
 use super::Failure;
 use super::flags::{LogFlags, NetworkFlags};
 use crate::client::{http_client, parse_address};
-use crate::daemon::{self, AgentSite, FetcherFlags, Instrumented, Listening, TraceFlags};
+use crate::daemon::{self, AgentSite, FetcherFlags, ImageFlags, Instrumented, Listening, TraceFlags};
 use crate::http::{self, link::MasterDialer};
 
 /// Run an agent, which runs tasks on this host
@@ -95,6 +95,8 @@ pub struct Args {
     #[command(flatten)]
     fetcher: FetcherFlags,
     #[command(flatten)]
+    images: ImageFlags,
+    #[command(flatten)]
     sandboxes: daemon::SandboxFlags,
     #[command(flatten)]
     network: NetworkFlags,
@@ -124,6 +126,7 @@ pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
             runtime_dir,
             isolation: args.isolation,
             fetcher: args.fetcher,
+            images: args.images,
             provider_config_dir: args.resource_provider_config_dir,
             collection: Some(args.sandboxes.collection()),
             is_durable: true,

@@ -60,6 +60,10 @@ impl Transport for Direct {
         .boxed()
     }
 
+    fn pulls<'a>(&'a self, address: &'a str) -> Reply<'a, Vec<provisioner::Pull>> {
+        async move { Ok(self.agent(address)?.pulls(&Caller::default())?) }.boxed()
+    }
+
     fn operate_agent<'a>(&'a self, address: &'a str, call: v1::agent::Call) -> Reply<'a, v1::agent::Response> {
         async move { Ok(self.agent(address)?.operate(&Caller::default(), call).await?.finish()?) }.boxed()
     }

@@ -41,6 +41,7 @@ pub(crate) use over_http::{OverHttp, STREAM_ID_HEADER, http_client, parse_addres
 pub use protocol::ids::{AgentId, ExecutorId, FrameworkId, OfferId, OperationId, ResourceProviderId, TaskId};
 /// The messages of Mesos's v1 APIs.
 pub use protocol::v1;
+use provisioner::Pull;
 pub use scheduler::{Event, Scheduler};
 
 use crate::trace::{Query, Recording};
@@ -90,6 +91,10 @@ pub(crate) trait Transport: Send + Sync {
     fn operate_agent<'a>(&'a self, agent: &'a str, call: v1::agent::Call) -> Reply<'a, v1::agent::Response>;
     /// The spans of the master, or of the agent at that address.
     fn trace<'a>(&'a self, agent: Option<&'a str>, query: Query) -> Reply<'a, Recording>;
+    /// The images that the agent at that address is pulling. A simulated one pulls none.
+    fn pulls<'a>(&'a self, _agent: &'a str) -> Reply<'a, Vec<Pull>> {
+        Box::pin(async { Ok(Vec::new()) })
+    }
 }
 
 /// A way to a cluster. Clones share their connections.
@@ -128,6 +133,10 @@ impl Client {
 
     pub(crate) async fn trace(&self, agent: Option<&str>, query: Query) -> Result<Recording, Error> {
         self.0.trace(agent, query).await
+    }
+
+    pub(crate) async fn pulls(&self, agent: &str) -> Result<Vec<Pull>, Error> {
+        self.0.pulls(agent).await
     }
 
     /// A call of the master's operator API that has no arguments.

@@ -155,6 +155,10 @@ impl Transport for OverHttp {
         .boxed()
     }
 
+    fn pulls<'a>(&'a self, agent: &'a str) -> Reply<'a, Vec<provisioner::Pull>> {
+        self.get_json(Some(agent), "/mesolith/pulls", &[]).boxed()
+    }
+
     fn operate_agent<'a>(&'a self, agent: &'a str, call: v1::agent::Call) -> Reply<'a, v1::agent::Response> {
         async move { self.ask(&parse_address(agent)?, call).await }.boxed()
     }

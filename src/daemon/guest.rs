@@ -19,8 +19,8 @@ use protocol::resources::Resource;
 use tempfile::TempDir;
 
 use super::{
-    AgentSite, DaemonError, FetcherFlags, Instrumented, IsolationFlags, TraceFlags, cannot, detect_resources,
-    flush_spans, prepare_work_dir, start_agent, start_master,
+    AgentSite, DaemonError, FetcherFlags, ImageFlags, Instrumented, IsolationFlags, TraceFlags, cannot,
+    detect_resources, flush_spans, prepare_work_dir, start_agent, start_master,
 };
 use crate::api::{AgentApi, MasterApi};
 
@@ -29,8 +29,8 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Guest {
     folder: TempDir,
     flags: TraceFlags,
-    /// Those of the agents that are added from now on. Any that needs the Linux launcher needs root.
-    pub isolators: &'static [&'static str],
+    /// Agents that are added once this is set run their tasks in images, which needs root.
+    pub images: Option<ImageFlags>,
     isolations: Vec<IsolationFlags>,
     pub master: MasterApi,
     pub agents: Vec<AgentApi>,
@@ -47,14 +47,7 @@ impl Guest {
         let daemon = Instrumented::new("master", flags)?;
         daemon.record_a_panic_in(folder.path());
         let master = start_master(&daemon, master::Config { address, ..master::Config::default() }, None)?;
-        Ok(Self {
-            folder,
-            flags,
-            isolators: &["posix/cpu", "posix/mem"],
-            isolations: Vec::new(),
-            master,
-            agents: Vec::new(),
-        })
+        Ok(Self { folder, flags, images: None, isolations: Vec::new(), master, agents: Vec::new() })
     }
 
     /// Its tasks run as our own user, whichever they name, and do not outlive it.
@@ -62,12 +55,18 @@ impl Guest {
         let name = format!("agent{}", self.agents.len());
         let work_dir = prepare_work_dir(&self.folder.path().join(&name))?;
         let cgroups_root = format!("{}-{name}", self.folder().file_name().unwrap_or_default().display());
-        let isolation = IsolationFlags::for_guest(self.isolators, cgroups_root.into());
+        // The host's PATH means nothing in an image, which brings its own.
+        let (isolators, path) = match self.images {
+            Some(_) => (["filesystem/linux", "docker/runtime"], None),
+            None => (["posix/cpu", "posix/mem"], std::env::var("PATH").ok()),
+        };
+        let isolation = IsolationFlags::for_guest(&isolators, cgroups_root.into());
         self.isolations.push(isolation.clone());
         let site = AgentSite {
             runtime_dir: work_dir.join("run"),
             isolation,
             fetcher: FetcherFlags::default(),
+            images: self.images.clone().unwrap_or_default(),
             provider_config_dir: None,
             collection: None,
             is_durable: false,
@@ -78,7 +77,7 @@ impl Guest {
             resources: detect_resources(declared, &Role::DEFAULT, &work_dir)?,
             work_dir,
             switch_user: false,
-            environment: std::env::var("PATH").into_iter().map(|path| ("PATH".to_owned(), path)).collect(),
+            environment: path.into_iter().map(|path| ("PATH".to_owned(), path)).collect(),
             recovery_timeout: Duration::ZERO,
             // Downloads may be large, a stall fails them anyway, and whoever waits can press Ctrl-C.
             launch_timeout: time::FOREVER,

@@ -5,6 +5,7 @@ mod endpoint;
 mod fetching;
 pub mod guest;
 mod host;
+mod images;
 mod instrumented;
 mod isolation;
 mod links;
@@ -33,6 +34,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub use self::endpoint::{Endpoint, Listening};
 pub use self::fetching::FetcherFlags;
 pub use self::host::detect_resources;
+pub use self::images::{ImageFlags, RegistryFlags};
 pub use self::instrumented::{Instrumented, TraceFlags, flush_spans};
 pub use self::isolation::{IsolationError, IsolationFlags};
 pub use self::master_flags::MasterFlags;
@@ -50,6 +52,8 @@ pub enum DaemonError {
     Registry(#[from] RegistryError),
     #[error(transparent)]
     Agent(#[from] AgentError),
+    #[error(transparent)]
+    Images(#[from] images::ImagesError),
     #[error(transparent)]
     Isolation(#[from] IsolationError),
     #[error("{0} was written by Apache Mesos; give mesolith a work dir of its own")]
@@ -138,6 +142,7 @@ pub struct AgentSite {
     pub runtime_dir: PathBuf,
     pub isolation: IsolationFlags,
     pub fetcher: FetcherFlags,
+    pub images: ImageFlags,
     pub provider_config_dir: Option<PathBuf>,
     /// `None` keeps every sandbox.
     pub collection: Option<collector::Config>,
@@ -172,12 +177,13 @@ pub fn start_agent(
         Supervisors::new("/proc/self/exe".into(), Folders { runtime, exits: work_dir.join("meta/exits") }, leashes);
     let fetcher = site.fetcher.start(&work_dir)?;
     let fetches = fetcher.statistics();
+    let (root_filesystems, images) = site.images.start(&work_dir, site.fetcher.fetcher_stall_timeout)?;
     let containerizer = containerizer::Parts {
         launcher: Rc::new(launcher.map_err(cannot("start the launcher"))?),
         fetcher: Rc::new(fetcher),
         premises: Rc::new(containerizer::premises::LocalPremises),
         isolators,
-        root_filesystems: Box::new(provisioner::HostRoot),
+        root_filesystems,
     };
     let disk = Rc::new(sandboxes::WorkDir(work_dir.clone()));
     let parts = agent::Parts {
@@ -192,5 +198,5 @@ pub fn start_agent(
     };
     let (actors, halted) = Agent::spawn(&daemon.node, config, parts)?;
     daemon.record_a_panic_in(&work_dir);
-    Ok((AgentApi::new(actors, work_dir, daemon.instruments.clone(), fetches), halted))
+    Ok((AgentApi::new(actors, work_dir, daemon.instruments.clone(), fetches, images), halted))
 }

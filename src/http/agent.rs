@@ -34,6 +34,7 @@ pub fn router(api: AgentApi) -> Router<AgentApi> {
         "/mesolith/leaks" => leaks,
         "/mesolith/leaks/retry" => retry_leaks,
         "/mesolith/log" => super::containers::log,
+        "/mesolith/pulls" => pulls,
         "/mesolith/trace" => system::trace,
         "/metrics/snapshot" => metrics,
         "/monitor/statistics" => containers,
@@ -55,6 +56,10 @@ async fn executor(api: &AgentApi, mut exchange: Exchange) -> Outcome {
 
 async fn state(api: &AgentApi, exchange: Exchange) -> Outcome {
     exchange::json(api.state(&exchange.caller).await?).await
+}
+
+async fn pulls(api: &AgentApi, exchange: Exchange) -> Outcome {
+    exchange::json(Answer::Ready(api.pulls(&exchange.caller)?)).await
 }
 
 async fn metrics(api: &AgentApi, exchange: Exchange) -> Outcome {

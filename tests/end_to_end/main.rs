@@ -10,6 +10,7 @@ mod daemons;
 mod example;
 mod executors;
 mod fetcher;
+mod images;
 mod isolation;
 mod leaks;
 mod network;

@@ -92,11 +92,11 @@ fn within_sandbox(name: &str) -> Option<PathBuf> {
 /// A URI as it may be shown: with no user, password or query. It need not be valid.
 pub fn without_secrets(value: &str) -> String {
     let (Some(scheme), rest) = split_scheme(value) else { return value.to_owned() };
-    let rest = rest.split(['?', '#']).next().unwrap_or_default();
-    let is_valid = Url::parse(value).is_ok();
-    // In a valid URL, an `@` after the first slash is part of the path.
-    let authority = if is_valid { rest.split('/').next().unwrap_or_default() } else { rest };
-    format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
+    // Only in a valid URL is it certain that an `@` after the first slash is not the end of a password.
+    let authority =
+        if Url::parse(value).is_ok() { rest.split(['/', '?', '#']).next().unwrap_or_default() } else { rest };
+    let shown = &rest[authority.rfind('@').map_or(0, |at| at + 1)..];
+    format!("{scheme}://{}", shown.split(['?', '#']).next().unwrap_or_default())
 }
 
 #[cfg(test)]
@@ -143,6 +143,6 @@ mod tests {
     #[test]
     fn secrets_are_not_shown() {
         assert_eq!(without_secrets("https://me:hunter2@host/a@b?token=hunter2"), "https://host/a@b");
-        assert_eq!(without_secrets("s3://me:hunter/2@host/a"), "s3://host/a");
+        assert_eq!(without_secrets("s3://me:hun?ter/2@host/a"), "s3://host/a");
     }
 }

@@ -26,6 +26,7 @@ pub enum Action<'a> {
     AccessSandbox(&'a str),
     /// To launch it, wait for it, attach to it, kill it or remove it.
     ControlContainer(&'a ContainerId),
+    PruneImages,
 }
 
 /// Decides every call. The API asks it before any actor hears of the call.

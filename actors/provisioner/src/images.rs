@@ -15,7 +15,7 @@ use futures::FutureExt;
 use futures::future::ready;
 use process::Map;
 use protocol::{ContainerId, v1};
-use tokio::sync::RwLock;
+use tokio::sync::{RwLock, Semaphore};
 use tokio_util::sync::CancellationToken;
 use transfer::web::Web;
 
@@ -26,6 +26,8 @@ use crate::store::{Image, entries, make_private};
 use crate::{Backend, Credentials, Layering, Origin, ProvisionError, Reference, Rootfs, Step, Store, rootfs};
 
 const RECORD: &str = "image.json";
+/// Copying or removing a root can take long, and must leave threads for the agent's other blocking work.
+const ROOTS_AT_ONCE: usize = 3;
 
 pub struct Config {
     /// Where containers' roots are made. Like `store_dir`, it is an absolute path, and ours alone.
@@ -44,6 +46,8 @@ pub struct Images {
     store: Arc<Store>,
     puller: Option<Rc<Puller>>,
     credentials: Credentials,
+    makers: Rc<Semaphore>,
+    removers: Rc<Semaphore>,
     containers: Rc<RefCell<Map<ContainerId, Rc<Holdings>>>>,
 }
 
@@ -74,6 +78,8 @@ impl Images {
             store,
             puller,
             credentials: config.credentials,
+            makers: Rc::new(Semaphore::new(ROOTS_AT_ONCE)),
+            removers: Rc::new(Semaphore::new(ROOTS_AT_ONCE)),
             containers: Rc::new(RefCell::new(containers)),
         })
     }
@@ -88,10 +94,11 @@ impl Images {
             self.credentials.clone().with(wanted.docker.as_ref().and_then(|docker| docker.config.as_ref()))?;
         let (store, folder, name) = (self.store.clone(), self.folder_of(container)?, reference.to_string());
         let holdings = self.containers.borrow_mut().entry(container.clone()).or_default().clone();
-        let obtain = puller.obtain(reference, credentials, wanted.cached());
+        let (obtain, makers) = (puller.obtain(reference, credentials, wanted.cached()), self.makers.clone());
         let provision = async move {
             let image = obtain.await.map_err(|cause| ProvisionError::Pull { image: name, cause })?;
             holdings.images.borrow_mut().push(image.clone());
+            let _turn = makers.acquire().await;
             let at_work = holdings.disk.clone().read_owned().await;
             interruptible(move |unwanted| {
                 let _at_work = at_work;
@@ -144,8 +151,9 @@ impl Backend for Images {
             return ready(Ok(())).boxed_local();
         };
         let (containers, container, folder) = (self.containers.clone(), container.clone(), self.folder_of(container));
+        let removers = self.removers.clone();
         async move {
-            let (folder, _alone) = (folder?, holdings.disk.write().await);
+            let (folder, _alone, _turn) = (folder?, holdings.disk.write().await, removers.acquire().await);
             process::blocking(move || remove_roots(&folder)).await?;
             containers.borrow_mut().swap_remove(&container);
             Ok(())

@@ -104,7 +104,7 @@ impl Puller {
             .try_collect::<()>()
             .await?;
 
-        let store = self.store.clone();
+        let (store, _turn) = (self.store.clone(), self.unpackers.acquire().await);
         let image = process::blocking(move || store.record(&image).map(|()| image)).await.map_err(PullError::from)?;
         tracing::info!("pulled {reference}, of whose {} layers {} were new", image.layers.len(), progress.layers.len());
         Ok(image)

@@ -187,7 +187,7 @@ impl Store {
             let mut file = NamedTempFile::new_in(self.staging())?;
             file.write_all(content)?;
             file.as_file().sync_all()?;
-            io::Result::Ok(drop(file.persist(path)?))
+            file.persist(path).map(drop).map_err(io::Error::from)
         };
         write().map_err(at(path))
     }

@@ -91,10 +91,9 @@ const AGENT: &[Group] = &[
     ignored("a nested container's sandbox goes with its executor's", "gc_non_executor_container_sandboxes=false"),
     ignored("URIs are not fetched through Hadoop", "hadoop_home"),
     ignored(
-        "container images and Docker are not supported",
-        "image_providers image_provisioner_backend image_gc_config appc_simple_discovery_uri_prefix appc_store_dir
-         docker docker_config docker_ignore_runtime docker_kill_orphans docker_mesos_image docker_registry
-         docker_remove_delay docker_socket docker_stop_timeout docker_store_dir docker_volume_checkpoint_dir
+        "appc images, the Docker containerizer and Docker volumes are not supported",
+        "appc_simple_discovery_uri_prefix appc_store_dir docker docker_ignore_runtime docker_kill_orphans
+         docker_mesos_image docker_remove_delay docker_socket docker_stop_timeout docker_volume_checkpoint_dir
          docker_volume_chown",
     ),
     ignored(

@@ -36,6 +36,10 @@ impl Console {
         }
     }
 
+    pub fn show_text(&self, text: String) {
+        self.0.set_message(text);
+    }
+
     pub fn note(&self, text: impl std::fmt::Display) {
         self.0.suspend(|| _ = writeln!(io::stderr(), "mesolith: {text}"));
     }

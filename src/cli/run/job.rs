@@ -9,17 +9,17 @@ use futures::future::LocalBoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use nix::unistd::{Uid, User};
-use process::Map;
 use process::time::{self, Instant};
+use process::{Guard, Map};
 use protocol::v1::{self, TaskState, TaskStatus};
 use protocol::{Capability, TaskId, exit};
 use tokio_util::sync::CancellationToken;
 
-use super::Args;
 use super::console::Console;
 use super::fit::{self, Fit};
 use super::signals::Signals;
 use super::tail::Tail;
+use super::{Args, pull};
 use crate::cli::Failure;
 use crate::client::{Budget, Client, Event, Scheduler};
 use crate::trace;
@@ -45,6 +45,8 @@ pub struct Job<'a> {
     /// The code to exit with, once the job has been told to stop.
     stopped: Option<u8>,
     has_noted_wait: bool,
+    /// It has the progress line from the first launch until a task has started or ended.
+    pull_progress: Option<Guard>,
 }
 
 struct Instance {
@@ -87,6 +89,7 @@ impl<'a> Job<'a> {
             tails,
             stopped: None,
             has_noted_wait: false,
+            pull_progress: None,
         };
         let outcome = job.drive(signal).await;
         job.console.close();
@@ -120,6 +123,7 @@ impl<'a> Job<'a> {
             };
             match stop_with {
                 Some(code) => self.stop(code).await?,
+                None if self.pull_progress.is_some() => {}
                 None => self.console.show(self.waiting(), self.launched.len() - self.ended, self.ended),
             }
         }
@@ -186,8 +190,14 @@ impl<'a> Job<'a> {
                 (TaskId::from(name.as_str()), offer.agent_id.clone(), Some(self.args.command(number)));
             let instance =
                 Instance { agent: address_of(offer), is_followed: false, ended: CancellationToken::new(), code: 0 };
+            if let Some(image) = self.args.image.as_ref().filter(|_| number == 0) {
+                let follow =
+                    pull::follow(self.client.clone(), self.console.clone(), instance.agent.clone(), image.to_string());
+                self.pull_progress = Some(process::spawn(follow));
+            }
             self.launched.insert(task_id.clone(), instance);
-            tasks.push(v1::TaskInfo { name, task_id, agent_id, resources, command, ..Default::default() });
+            let container = self.args.container().map(Box::new);
+            tasks.push(v1::TaskInfo { name, task_id, agent_id, resources, command, container, ..Default::default() });
         }
         if self.waiting() == 0 {
             self.scheduler.suppress().await?;
@@ -203,6 +213,7 @@ impl<'a> Job<'a> {
     fn on_update(&mut self, status: &TaskStatus) {
         let Some((number, id, instance)) = self.launched.get_full_mut(&status.task_id) else { return };
         let has_run = matches!(status.state(), TaskState::TaskStarting | TaskState::TaskRunning);
+        self.pull_progress.take_if(|_| has_run || status.state().is_terminal());
         if has_run && !std::mem::replace(&mut instance.is_followed, true) {
             let tail = Tail {
                 client: self.client.clone(),
@@ -251,7 +262,10 @@ fn framework_info(args: &Args) -> io::Result<v1::FrameworkInfo> {
 
 /// The program's name, and enough of the framework's id to tell this run from others.
 fn default_name(args: &Args, framework_id: &str) -> String {
-    let program = Path::new(&args.command[0]).file_name().unwrap_or_default().to_string_lossy();
+    let program = Path::new(args.command.first().map_or("image", String::as_str))
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy();
     let program: String = program.chars().filter(|c| c.is_alphanumeric() || "-_".contains(*c)).take(32).collect();
     format!(
         "{program}-{}{}",

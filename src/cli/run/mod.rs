@@ -3,6 +3,7 @@
 mod console;
 mod fit;
 mod job;
+mod pull;
 mod signals;
 mod tail;
 
@@ -11,15 +12,17 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::ExitCode;
 
+use nix::unistd::Uid;
 use protocol::{Quantities, Role, Scalar, v1};
+use provisioner::Reference;
 
 use self::job::Job;
 use self::signals::Signals;
 use super::Failure;
 use crate::client::{Client, Direct};
-use crate::daemon;
 use crate::daemon::guest::Guest;
 use crate::daemon::logging::Logging;
+use crate::daemon::{self, ImageFlags, RegistryFlags};
 
 /// Run a command on a cluster, show its output, and exit with its code
 ///
@@ -31,7 +34,9 @@ use crate::daemon::logging::Logging;
   mesolith run -- echo hello
   mesolith run --instances 4 -- sh -c 'echo I am number $MESOLITH_INSTANCE'
   mesolith run --uri https://example.com/app.tar.gz --uri data.csv -- app/analyse data.csv
+  mesolith run --image debian:13 -- cat /etc/os-release
   mesolith run --master 10.0.0.1:5050 --cpus 2 --mem 4096 --env MODE=fast -- /opt/jobs/train --epochs 3")]
+#[command(mut_group("RegistryFlags", |group| group.requires("image").conflicts_with("master")))]
 pub struct Args {
     /// The master of the cluster to run on
     #[arg(long, value_name = "HOST:PORT")]
@@ -52,6 +57,11 @@ pub struct Args {
     /// may be given more than once. With --master, a path is the agent's
     #[arg(long, value_name = "URI")]
     uri: Vec<String>,
+    /// Run in this Docker or OCI image. With no command, the image's own is run. Without --master, it needs root
+    #[arg(long, value_name = "NAME")]
+    image: Option<Reference>,
+    #[command(flatten)]
+    registry: RegistryFlags,
     /// The role whose share and reservations to use
     #[arg(long, default_value = "*")]
     role: Role,
@@ -62,7 +72,7 @@ pub struct Args {
     #[arg(long)]
     trace: bool,
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(required_unless_present = "image", trailing_var_arg = true)]
     command: Vec<String>,
 }
 
@@ -73,9 +83,13 @@ pub fn main(mut args: Args) -> Result<ExitCode, Failure> {
         if let Some(master) = &args.master {
             return Job::run(Client::new(master)?, &args, signals).await;
         }
+        if args.image.is_some() && !Uid::effective().is_root() {
+            return Err("--image needs root, or a --master whose agents are root".into());
+        }
         args.make_paths_absolute()?;
         let nowhere = (Ipv4Addr::LOCALHOST, 0).into();
         let mut cluster = Guest::start(nowhere, daemon::TraceFlags::default())?;
+        cluster.images = args.image.as_ref().map(|_| ImageFlags::pulling_from(args.registry.clone()));
         let agent = Some(cluster.add_agent(nowhere, Vec::new())?);
         let outcome = Job::run(Client::over(Direct { master: cluster.master.clone(), agent }), &args, signals).await;
         cluster.stop().await?;
@@ -87,7 +101,7 @@ impl Args {
     /// The command starts in its sandbox, where a path that is relative to this folder would mean nothing.
     fn make_paths_absolute(&mut self) -> io::Result<()> {
         let may_be_fetched = !self.uri.is_empty();
-        let program = self.command.first_mut().filter(|program| program.contains('/'));
+        let program = self.command.first_mut().filter(|program| program.contains('/') && self.image.is_none());
         let program = program.filter(|program| !may_be_fetched || Path::new(program).exists());
         for path in self.uri.iter_mut().filter(|uri| !uri.contains("://")).chain(program) {
             *path = std::path::absolute(&path)?.to_string_lossy().into_owned();
@@ -104,6 +118,13 @@ impl Args {
             ..Default::default()
         };
         self.uri.iter().map(uri).collect()
+    }
+
+    fn container(&self) -> Option<v1::ContainerInfo> {
+        let docker = Some(v1::image::Docker { name: self.image.as_ref()?.to_string(), ..Default::default() });
+        let image = Some(v1::Image { r#type: v1::image::Type::Docker.into(), docker, ..Default::default() });
+        let mesos = Some(v1::container_info::MesosInfo { image });
+        Some(v1::ContainerInfo { r#type: v1::container_info::Type::Mesos.into(), mesos, ..Default::default() })
     }
 
     fn needs(&self) -> Quantities {

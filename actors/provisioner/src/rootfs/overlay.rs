@@ -23,7 +23,8 @@ pub fn mount(folder: &Path, layers: &[PathBuf]) -> Result<(), ProvisionError> {
         symlink(layer, folder.join(number.to_string())).map_err(at(folder))?;
         names.push(number.to_string());
     }
-    let options = format!("lowerdir={},upperdir=upper,workdir=work", names.join(":"));
+    // No root outlives a crash of the host, so nothing need be synced. Otherwise each unmount would sync the whole disk.
+    let options = format!("lowerdir={},upperdir=upper,workdir=work,volatile", names.join(":"));
     let mount = || {
         // This thread alone changes its working directory.
         unshare(CloneFlags::CLONE_FS)?;
