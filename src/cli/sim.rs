@@ -29,7 +29,7 @@ const MOST_COLUMNS: usize = 8;
 #[command(after_help = "Examples:
   mesolith sim --report report.html
   mesolith sim docs/examples/scenarios/mixed.toml docs/examples/scenarios/smaller.toml
-  mesolith sim --workload jobs.csv --nodes nodes.csv --load 2
+  mesolith sim --workload docs/examples/scenarios/jobs.csv --nodes docs/examples/scenarios/nodes.csv --load 2
   mesolith sim --chaos --seeds 0..1000")]
 pub struct Args {
     /// Scenarios to run and compare [default: a built-in one]
@@ -56,7 +56,7 @@ pub struct Args {
     /// Print one JSON object for each run, on a line of its own
     #[arg(long)]
     json: bool,
-    /// Write a self-contained page with plots
+    /// Write a self-contained page with plots, of at most eight runs; those with a violation come first
     #[arg(long, value_name = "FILE.html")]
     report: Option<PathBuf>,
     /// Write every span of the run as Chrome trace events, which Perfetto opens
@@ -79,7 +79,7 @@ pub fn main(args: &Args) -> Result<ExitCode, Failure> {
     }
     let trace = args.trace.as_ref().map(create).transpose()?;
 
-    let (mut shown, mut failed, mut messages) = (Vec::new(), 0, 0);
+    let (mut shown, mut failed, mut messages) = (Vec::<Outcome>::new(), 0, 0);
     let progress =
         if count > 1 { ProgressBar::new(count) } else { ProgressBar::new_spinner().with_message("simulating") };
     progress.enable_steady_tick(std::time::Duration::from_millis(100));
@@ -102,7 +102,11 @@ pub fn main(args: &Args) -> Result<ExitCode, Failure> {
         progress.inc(1);
         (failed, messages) = (failed + u64::from(!outcome.violations.is_empty()), messages + outcome.messages);
         progress.suspend(|| args.announce(&outcome))?;
-        shown.extend((shown.len() < MOST_COLUMNS.max(scenarios.len())).then_some(outcome));
+        if shown.len() < MOST_COLUMNS.max(scenarios.len()) {
+            shown.push(outcome);
+        } else if let Some(clean) = shown.iter_mut().rfind(|other| other.violations.is_empty() && !outcome.violations.is_empty()) {
+            *clean = outcome;
+        }
         Ok(())
     })?;
     progress.finish_and_clear();
@@ -152,6 +156,9 @@ impl Args {
                 return Err(
                     format!("scenario {:?} has no agents; give it [[agents]], or use --nodes", scenario.name).into()
                 );
+            }
+            if let Some(agent) = scenario.faults.iter().filter_map(|plan| plan.agent).find(|agent| *agent >= scenario.agents.len()) {
+                return Err(format!("scenario {:?} has a fault on agent {agent}, but only {} agents", scenario.name, scenario.agents.len()).into());
             }
         }
         Ok(scenarios.into_iter().map(Some).collect())

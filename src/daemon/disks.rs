@@ -1,12 +1,13 @@
 //! Persistent volumes on the real disk, and the disks that the local storage provider makes.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use agent::host::{Attachment, Disks, VolumeChange};
 use containerizer::host::HostStep;
+use containerizer::premises::remove_tree;
 use futures::FutureExt;
 use nix::unistd::Uid;
 use process::blocking;
@@ -77,19 +78,13 @@ fn apply(change: &VolumeChange) -> io::Result<()> {
         VolumeChange::Move { from, to } => {
             to.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| unless_absent(fs::rename(from, to)))
         }
-        VolumeChange::Destroy { folder, keeps_folder: false } => unless_absent(fs::remove_dir_all(folder)),
-        VolumeChange::Destroy { folder, keeps_folder: true } => {
-            unless_absent(fs::read_dir(folder).and_then(|mut entries| {
-                entries.try_for_each(|entry| {
-                    let entry = entry?;
-                    if entry.file_type()?.is_dir() {
-                        fs::remove_dir_all(entry.path())
-                    } else {
-                        fs::remove_file(entry.path())
-                    }
-                })
-            }))
+        VolumeChange::Destroy { folder, keeps_folder: false } => {
+            let (parent, name) = folder.parent().zip(folder.file_name()).ok_or(ErrorKind::InvalidInput)?;
+            unless_absent(File::open(parent).and_then(|parent| remove_tree(&parent, name)))
         }
+        VolumeChange::Destroy { folder, keeps_folder: true } => unless_absent(File::open(folder).and_then(|opened| {
+            fs::read_dir(folder)?.try_for_each(|entry| remove_tree(&opened, &entry?.file_name()))
+        })),
     }
 }
 

@@ -8,8 +8,9 @@ use process::time::{self, Instant};
 use protocol::{Quantities, Role, Scalar};
 
 use super::Random;
+use super::players::packaging::overhead;
 use super::players::{Shape, Tally, Work};
-use super::scenario::{FrameworkPlan, Habit, Scenario, between, next_arrival, whole_milliseconds};
+use super::scenario::{ExecutorKind, FrameworkPlan, Habit, Scenario, between, next_arrival, whole_milliseconds};
 use super::workload::Job;
 use super::world::AgentSpec;
 
@@ -72,7 +73,7 @@ impl Cast {
 
     fn add(&mut self, framework: usize, job: &Job, load: f64, tailor: &mut Tailor<'_>, tally: &Tally) {
         self.jobs += 1;
-        let Some(pieces) = tailor.cut(job) else { return self.unplaceable += 1 };
+        let Some(pieces) = tailor.cut(job, self.frameworks[framework].0.executor) else { return self.unplaceable += 1 };
         let submit = whole_milliseconds(job.submit.div_f64(load)).min(time::FOREVER);
         (self.last_submit, self.longest_job) = (self.last_submit.max(submit), self.longest_job.max(job.duration));
         let id = tally.add_job(submit, pieces.len());
@@ -87,8 +88,8 @@ const MAX_PIECES: u64 = 1_000_000;
 
 struct Tailor<'a> {
     agents: &'a [AgentSpec],
-    /// For each role, the different sizes and models of agent that it can use, and how many there are of each.
-    sizes: BTreeMap<Role, Vec<(Quantities, Option<String>, u64)>>,
+    /// For each role and executor, the different sizes and models of agent that it can use, and how many there are of each.
+    sizes: BTreeMap<(Role, ExecutorKind), Vec<(Quantities, Option<String>, u64)>>,
     shapes: BTreeMap<String, Rc<Shape>>,
 }
 
@@ -101,8 +102,8 @@ impl Tailor<'_> {
     }
 
     /// The fewest nearly equal tasks that each fit some agent. `None` if the job is more than the whole cluster has.
-    fn cut(&mut self, job: &Job) -> Option<Vec<Rc<Shape>>> {
-        let sizes = self.sizes.entry(job.role.clone()).or_insert_with(|| sizes_for(self.agents, &job.role));
+    fn cut(&mut self, job: &Job, executor: ExecutorKind) -> Option<Vec<Rc<Shape>>> {
+        let sizes = self.sizes.entry((job.role.clone(), executor)).or_insert_with(|| sizes_for(self.agents, &job.role, &overhead(executor)));
         let wide = Shape { needs: Quantities::default(), models: job.models.clone() };
         let usable = || sizes.iter().filter(|(size, model, _)| wide.fits(size, model.as_deref()));
         let pieces_on = |size: &Quantities| {
@@ -137,10 +138,14 @@ impl Tailor<'_> {
     }
 }
 
-fn sizes_for(agents: &[AgentSpec], role: &Role) -> Vec<(Quantities, Option<String>, u64)> {
+fn sizes_for(agents: &[AgentSpec], role: &Role, overhead: &Quantities) -> Vec<(Quantities, Option<String>, u64)> {
     let mut sizes = BTreeMap::new();
     for agent in agents {
-        let size = agent.resources.filter(|kind| kind.is_allocatable_to(role) && kind.disk.is_none()).quantities();
+        let mut size = agent.resources.filter(|kind| kind.is_allocatable_to(role) && kind.disk.is_none()).quantities();
+        if !size.contains(overhead) {
+            continue;
+        }
+        size -= overhead;
         let model = agent
             .attributes
             .iter()
@@ -169,7 +174,7 @@ mod tests {
                 models: Vec::new(),
                 is_divisible,
             };
-            let pieces = Tailor { agents: &agents, sizes: BTreeMap::new(), shapes: BTreeMap::new() }.cut(&job);
+            let pieces = Tailor { agents: &agents, sizes: BTreeMap::new(), shapes: BTreeMap::new() }.cut(&job, ExecutorKind::Command);
             pieces.map(|pieces| pieces.iter().map(|shape| shape.needs.to_string()).collect::<Vec<_>>().join(" | "))
         };
         assert_eq!(cut("cpus:4", false).unwrap(), "cpus:4");

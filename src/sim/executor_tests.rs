@@ -304,3 +304,28 @@ fn an_executor_whose_container_cannot_grow_is_destroyed() {
         assert_eq!(["t", "more"].map(|id| rig.story(id)), ["GONE(ContainerUpdateFailed)"; 2]);
     });
 }
+
+#[test]
+fn a_group_whose_executor_dies_fails_with_it() {
+    on_rig(async |rig| {
+        rig.launch_group(&[("a", FOREVER), ("b", FOREVER)]).await;
+        rig.pass(1).await;
+        let container = rig.snapshot().await.executors[0].container.clone();
+        rig.world.machines[0].host.process(&container).unwrap().end_at(process::time::Instant::now(), 9);
+        rig.pass(1).await;
+        assert_eq!(["a", "b"].map(|id| rig.story(id)), ["STARTING RUNNING FAILED(ExecutorTerminated)"; 2]);
+        assert_eq!(rig.failures, [9]);
+    });
+}
+
+#[test]
+fn a_check_that_cannot_be_run_fails_and_a_limit_of_no_time_is_none() {
+    on_rig(async |rig| {
+        let check = json!({"type": "COMMAND", "command": {"value": "true"}, "grace_period_seconds": 0});
+        rig.launch("t", json!({"command": {"value": FOREVER}, "health_check": check, "max_completion_time": {"nanoseconds": 0}})).await;
+        rig.pass(1).await;
+        rig.world.inject(&Fault::StepFails { agent: 0, step: Step::Fork, lasting: 1000 * SECOND });
+        rig.pass(60).await;
+        assert_eq!(rig.story("t"), format!("STARTING RUNNING {}KILLED", "RUNNING(TaskHealthCheckStatusUpdated) ".repeat(3)));
+    });
+}

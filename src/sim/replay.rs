@@ -14,11 +14,13 @@ use super::report::{Jobs, Outcome};
 use super::scenario::{FrameworkPlan, Habit, Scenario};
 use super::world::{Blueprint, World};
 use super::{Fault, Random, invariants, operator};
+use crate::api::Answer;
 
 /// For a scenario that has neither a duration nor any jobs.
 const DEFAULT_DURATION: Duration = Duration::from_secs(3600);
 /// A run that has made no progress for this long, beyond its longest job, never will.
 const STALL: Duration = Duration::from_secs(4 * 3600);
+const MOST_EXPLAINED: usize = 8;
 /// A run without faults pings only so often.
 const QUIET_PING_INTERVAL: Duration = Duration::from_secs(86_400);
 
@@ -80,6 +82,7 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
         };
         let striking = process::spawn(strike(world.clone(), faults.clone()));
         over.await;
+        note_the_waiting(&world, &tally).await;
         if scenario.must_finish && tally.jobs_left() > 0 {
             world.watch.violate("every job finishes", format!("{} never did", tally.jobs_left()));
         }
@@ -89,7 +92,7 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
     let violations = invariants::checked(&world, main).await.err().unwrap_or_default();
     let end = end.unwrap_or(world.watch.elapsed());
     let jobs = Jobs::count(jobs, unplaceable, tally.figures().jobs_finished, &scenario.workload.skipped);
-    notes.extend(heard.try_iter());
+    notes.extend(heard.try_iter().chain(tally.figures().notes.clone()));
     faults.retain(|(at, _)| *at <= end);
     let (digest, messages) = (format!("{:016x}", world.watch.digest()), world.watch.delivered());
     Outcome {
@@ -101,6 +104,19 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
         agents: scenario.agents.len(),
         notes,
         ..Outcome::of(&tally, end, jobs, faults)
+    }
+}
+
+/// With what stands between each framework and most agents, as `mesolith why` would say it.
+async fn note_the_waiting(world: &World, tally: &Tally) {
+    let (waiting @ 1.., Some(master)) = (tally.jobs_waiting(), world.switchboard.master()) else { return };
+    tally.note(format!("Jobs that were still waiting at the end, and whose waits are not counted: {waiting}."));
+    let Ok(snapshot) = master.actors.master.ask(master::snapshot::GetSnapshot).await else { return };
+    for view in snapshot.frameworks.iter().take(MOST_EXPLAINED) {
+        let Ok(why) = master.why(&Default::default(), view.framework.id.as_str()).await.and_then(Answer::finish) else { continue };
+        for reason in why.roles.values().filter_map(|reasons| reasons.first()) {
+            tally.note(format!("For {:?}, on {} of {} agents: {}.", why.name, reason.agents, why.agents, reason.text));
+        }
     }
 }
 
@@ -169,6 +185,20 @@ mod tests {
         let outcome = replay(&scenario, 0, None);
         assert!(outcome.violations.is_empty());
         assert_eq!(outcome.roles.values().map(|role| role.running_at_end).collect::<Vec<_>>(), [3, 2]);
+    }
+
+    #[test]
+    fn a_run_that_stalls_says_why() {
+        let notes = |more: &str| {
+            let text = format!(
+                "[[agents]]\nresources = 'cpus:4;mem:64'\n[[frameworks]]\nname = 'f'\nhabit = 'batch'\nrole = 'r'\njobs = 1\n\
+                 run_time = '1secs'\nresources = 'cpus:1'\n{more}"
+            );
+            replay(&Scenario::parse(&text, "s.toml".as_ref()).unwrap(), 0, None).notes.join(" ")
+        };
+        assert!(notes("[master]\nroles = 'a'").contains("could not subscribe: the master dismissed the framework: role 'r'"));
+        let queued = notes("[master]\nmin_allocatable_resources = 'cpus:5'");
+        assert!(queued.contains("not counted") && queued.contains("on 1 of 1 agents"), "{queued}");
     }
 
     #[test]

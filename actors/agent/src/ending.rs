@@ -1,10 +1,11 @@
 //! How tasks end: by a kill, by being given up, or with their container.
 
+use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use containerizer::Termination;
-use containerizer::messages::{Forget, Terminate, Wait};
+use containerizer::messages::{Forget, IsRunning, Terminate, Wait};
 use futures::FutureExt;
 use futures::future::join_all;
 use process::{Handle, Later, detach, message};
@@ -20,7 +21,8 @@ use crate::verdict::{self, Verdict};
 
 /// Leaves the master, and is answered when every container is gone. It is for agents that will not be restarted.
 pub struct Shutdown;
-struct Terminated(TaskKey, ContainerId, Option<Arc<Termination>>);
+/// With whether the container went down with its parent.
+struct Terminated(TaskKey, ContainerId, Arc<Termination>, bool);
 
 message!(Shutdown);
 message!(Terminated, about | it | tags!(it.0.0, it.0.1, it.1));
@@ -80,7 +82,15 @@ impl Agent {
     }
 
     pub(crate) fn await_termination(&self, key: TaskKey, container: ContainerId) {
-        self.cx.pipe_ok(self.containerizer.ask(Wait(container.clone())), move |end| Terminated(key, container, end));
+        let (ended, containerizer, agent) = (self.containerizer.ask(Wait(container.clone())), self.containerizer.clone(), self.cx.pid().clone());
+        detach(async move {
+            let Ok(Some(end)) = ended.await else { return };
+            let is_dragged_down = match container.parent().filter(|_| end.exit.is_none_or(|exit| exit.signal().is_some())) {
+                Some(parent) => containerizer.ask(IsRunning(parent)).await != Ok(true),
+                None => false,
+            };
+            agent.tell(Terminated(key, container, end, is_dragged_down));
+        });
     }
 
     /// Ends a task on the agent's own judgement.
@@ -96,15 +106,18 @@ impl Agent {
         self.counters.count(tasks_in(state));
         let run = &mut self.runs[key];
         (run.deadline, run.checks) = (None, Vec::new());
-        let departure = self.departure_of(key, state);
+        let departure = self.leave_executor(key, state);
         self.report(key, status);
-        departure.into_iter().for_each(|departure| self.leave_executor(departure));
+        departure.into_iter().for_each(|departure| self.after_departure(departure));
     }
 }
 
 impl Handle<Terminated> for Agent {
-    fn handle(&mut self, Terminated(key, container, end): Terminated) {
-        let (Some(_), Some(end)) = (self.live_run(&key, &container), end) else { return };
+    fn handle(&mut self, Terminated(key, container, end, is_dragged_down): Terminated) {
+        // A task that went down with its executor gets the verdict on that.
+        if self.live_run(&key, &container).is_none_or(|run| is_dragged_down && run.record.kill.is_none()) {
+            return;
+        }
         if let Some(pid) = end.started {
             self.announce_start(&key, pid);
         }

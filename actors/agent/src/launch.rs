@@ -91,7 +91,8 @@ impl Agent {
         sandbox: PathBuf,
         volumes: io::Result<Vec<crate::host::Attachment>>,
     ) -> impl Future<Output = io::Result<()>> + use<> {
-        let (disks, disk_work) = (self.disks.clone(), self.disk_work.clone());
+        let folders: Vec<_> = volumes.iter().flatten().map(|volume| volume.folder.clone()).collect();
+        let (disks, disk_work) = (self.disks.clone(), self.disk_work.done_with(&folders));
         async move {
             let Some(volumes) = Some(volumes?).filter(|volumes| !volumes.is_empty()) else { return Ok(()) };
             // An earlier operation of the same ACCEPT may still be making them.

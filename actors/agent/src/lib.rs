@@ -7,6 +7,7 @@ mod checkpoint;
 mod checks;
 pub mod collector;
 mod config;
+mod disk_work;
 mod ending;
 mod environment;
 mod executors;
@@ -73,7 +74,7 @@ pub struct Agent {
     sandboxes: Rc<dyn host::Sandboxes>,
     disks: Rc<dyn host::Disks>,
     prober: Rc<dyn host::Prober>,
-    disk_work: operations::DiskWork,
+    disk_work: disk_work::DiskWork,
     /// What was declared, as operations have converted it.
     total: Resources,
     /// An operation stays here until its end has been acknowledged.
@@ -120,7 +121,7 @@ impl Agent {
                 sandboxes: parts.sandboxes,
                 disks: parts.disks,
                 prober: parts.prober,
-                disk_work: operations::no_disk_work(),
+                disk_work: disk_work::DiskWork::default(),
                 total,
                 operations: BTreeMap::new(),
                 containerizer: containerizer.clone(),

@@ -1,33 +1,25 @@
 //! Offer operations on the agent: reservations, volumes and disks.
 //!
-//! An operation is stored before the host is touched, and its end before the next one begins. So after a crash, at
-//! most the first that is pending can be half done, and each of the host's steps can be done again.
+//! An operation is stored before the host is touched, and its end before the next on the same volume or disk
+//! begins. So after a crash only the first that is pending there can be half done, and each step can be done again.
 
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::{LocalBoxFuture, Shared, ready};
 use process::time::{self, Backoff};
-use process::{Handle, Timer, detach, message};
+use process::{Handle, Timer, message};
 use protocol::Resources;
 use protocol::link::ToMaster;
 use protocol::operation::{Operation, OperationKey};
 use protocol::resources::{Format, Resource};
 use protocol::v1::{self, OperationState, OperationStatus};
 
+use crate::disk_work::places;
 use crate::host::Disks;
 use crate::updates::RETRY;
 use crate::{Agent, volumes};
 
 const HOST_RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
-
-/// Resolves when every operation so far has ended durably.
-pub type DiskWork = Shared<LocalBoxFuture<'static, ()>>;
-
-pub fn no_disk_work() -> DiskWork {
-    ready(()).boxed_local().shared()
-}
 
 pub struct Tracked {
     /// Its place in the order of arrival.
@@ -68,13 +60,10 @@ impl Agent {
 
     /// After a restart: disks may need mounting again, and operations that were pending are taken up.
     pub(crate) fn resume_operations(&mut self) {
-        let (disks, made) =
-            (self.disks.clone(), self.total.filter(|kind| kind.provider.is_some() && kind.is_indivisible()));
-        self.queue_disk_work(async move {
-            for disk in made.iter() {
-                insist(|| disks.restore_disk(&disk)).await;
-            }
-        });
+        for disk in self.total.filter(|kind| kind.provider.is_some() && kind.is_indivisible()).iter() {
+            let (disks, places) = (self.disks.clone(), places(&self.config.work_dir, &std::iter::once(disk.clone()).collect()));
+            self.disk_work.queue(places, async move { insist(|| disks.restore_disk(&disk)).await });
+        }
         let mut pending: Vec<_> = self
             .operations
             .iter()
@@ -85,16 +74,12 @@ impl Agent {
         pending.into_iter().for_each(|(_, key)| self.carry_out(key));
     }
 
-    fn queue_disk_work(&mut self, work: impl Future<Output = ()> + 'static) {
-        self.disk_work = self.disk_work.clone().then(|()| work).boxed_local().shared();
-        detach(self.disk_work.clone());
-    }
-
     fn carry_out(&mut self, key: OperationKey) {
         let (operation, disks, work_dir) =
             (self.operations[&key].operation.clone(), self.disks.clone(), self.config.work_dir.clone());
         let (journal, agent) = (self.journal.clone(), self.cx.pid().clone());
-        self.queue_disk_work(async move {
+        let touched = operation.conversion.consumed.clone() + &operation.conversion.converted;
+        self.disk_work.queue(places(&work_dir, &touched), async move {
             journal.synced().await;
             let outcome = match operation.conversion.consumed.iter().next().filter(|_| !operation.is_speculative()) {
                 Some(source) => convert_disk(&disks, &operation, &source).await.map_err(|error| error.to_string()),
@@ -159,7 +144,7 @@ async fn insist<F: Future<Output = std::io::Result<()>>>(step: impl Fn() -> F) {
     let mut backoff = HOST_RETRY;
     while let Err(error) = step().await {
         let delay = backoff.next_delay();
-        tracing::error!("{error}; later operations, and tasks with volumes, wait while it is tried again in {delay:?}");
+        tracing::error!("{error}; operations and tasks that need it wait while it is tried again in {delay:?}");
         time::sleep(delay).await;
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use process::time::Instant;
-use protocol::{AgentId, Capability, FrameworkId, Role};
+use protocol::resources::Kind;
+use protocol::{AgentId, Capability, FrameworkId, Resources, Role};
 
 use crate::agents::AgentKey;
 use crate::books::Books;
@@ -66,7 +67,7 @@ impl Books {
             Err(Refusal::OtherRegion) => Obstacle::OtherRegion,
             Err(Refusal::GpuAgent) => Obstacle::NeedsCapability(Capability::GpuResources),
             Err(Refusal::Filtered { until }) => Obstacle::Filtered { until },
-            Err(Refusal::Quota) => match bites.limits.first().and_then(|limit| self.tree.role_of(*limit)) {
+            Err(Refusal::Quota) => match self.binding_limit(leaf, agent, &bites) {
                 Some(role) => Obstacle::AtLimitOf(role.clone()),
                 None => Obstacle::HeadroomOf(needy.to_vec()),
             },
@@ -74,24 +75,35 @@ impl Books {
         }
     }
 
+    fn is_enough(&self, leaf: NodeId, offer: &Resources) -> bool {
+        !offer.is_empty() && self.clients[&leaf].minimum.as_ref().unwrap_or(&self.config.minimum).is_met_by(&offer.quantities())
+    }
+
+    /// The role whose limit would leave too little to offer even if no guarantee needed anything.
+    fn binding_limit(&self, leaf: NodeId, agent: AgentKey, bites: &Bites) -> Option<&Role> {
+        let unreserved = self.agents[agent].free.filter(|kind| !kind.is_reserved());
+        let within_limits = unreserved.cut_to(|name| self.tree.room(leaf, name).limit.map(|(below, _)| below));
+        self.tree.role_of(*bites.limits.first().filter(|_| !self.is_enough(leaf, &within_limits))?)
+    }
+
     /// Too little is free. Of the reasons for that, the one that an operator could soonest do something about.
     fn where_it_went(&self, leaf: NodeId, key: AgentKey) -> Obstacle {
         let (client, agent) = (&self.clients[&leaf], &self.agents[key]);
-        let on_offer = agent
-            .holdings
-            .iter()
-            .map(|(holder, holding)| (*holder, holding.offered.allocatable_to(&client.role).quantities()));
-        let share = |offered: &protocol::Quantities| offered.dominant_share(&agent.total.quantities());
-        let largest =
-            on_offer.filter(|(_, offered)| !offered.is_empty()).max_by(|(_, a), (_, b)| share(a).total_cmp(&share(b)));
+        let usable = |kind: &Kind| kind.is_allocatable_to(&client.role) && missing_capability(client, kind).is_none();
+        // A scrap that would not make an offer is no reason, wherever it is.
+        let would_do = |more: &Resources| self.is_enough(leaf, &(agent.free.filter(usable) + more));
+        let offers = || agent.holdings.iter().map(|(holder, holding)| (*holder, holding.offered.filter(usable)));
+        let share = |offered: &Resources| offered.quantities().dominant_share(&agent.total.quantities());
+        let on_offer = offers().fold(Resources::default(), |all, (_, offered)| all + &offered);
+        let largest = offers().max_by(|(_, a), (_, b)| share(a).total_cmp(&share(b))).filter(|_| would_do(&on_offer));
         let unused = agent.holdings.values().fold(agent.total.clone(), |unused, holding| unused - &holding.used);
-        let reserved =
-            || unused.iter().find(|each| !each.kind().is_allocatable_to(&client.role))?.kind().reserved_for().cloned();
-        let unreadable = || agent.free.iter().find_map(|each| missing_capability(client, each.kind()));
+        let first_of = |part: Resources| part.iter().filter(|_| would_do(&part)).max_by_key(|each| would_do(&std::iter::once(each.clone()).collect()));
+        let reserved = || first_of(unused.filter(|kind| !kind.is_allocatable_to(&client.role)))?.kind().reserved_for().cloned();
+        let unreadable = || missing_capability(client, first_of(agent.free.filter(|kind| missing_capability(client, kind).is_some()))?.kind());
         (largest.map(|(holder, _)| Obstacle::OnOffer(self.holder(holder, key))))
             .or_else(|| reserved().map(Obstacle::ReservedFor))
             .or_else(|| unreadable().map(Obstacle::NeedsCapability))
-            .or_else(|| (!agent.withheld.is_empty()).then_some(Obstacle::Withheld))
+            .or_else(|| would_do(&agent.withheld).then_some(Obstacle::Withheld))
             .unwrap_or(if unused == agent.total { Obstacle::TooSmall } else { Obstacle::InUse })
     }
 }

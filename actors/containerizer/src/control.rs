@@ -11,7 +11,7 @@ use protocol::{ContainerId, Scalar};
 use crate::Containerizer;
 use crate::container::{Container, State};
 use crate::host::{AttachError, InputSink, OutputStream};
-use crate::messages::{AttachInput, AttachOutput, List, Listed, Signal, Subject, Update, UpdateError, Usage};
+use crate::messages::{AttachInput, AttachOutput, IsRunning, List, Listed, Signal, Subject, Update, UpdateError, Usage};
 
 impl Containerizer {
     fn live(&self, id: &ContainerId) -> Option<&Rc<Container>> {
@@ -56,6 +56,12 @@ impl Handle<Signal> for Containerizer {
             None => self.destroy(&id),
         }
         true
+    }
+}
+
+impl Handle<IsRunning> for Containerizer {
+    fn handle(&mut self, IsRunning(id): IsRunning) -> bool {
+        self.containers.get(&id).is_some_and(|container| container.state() == State::Running)
     }
 }
 

@@ -61,6 +61,9 @@ pub struct Signal(pub ContainerId, pub i32);
 /// Forgets a container that has ended, and deletes its sandbox. That is at this path if the container is standalone.
 pub struct Remove(pub ContainerId, pub PathBuf);
 
+/// Answered with whether the container has been launched, and its destroy has not begun.
+pub struct IsRunning(pub ContainerId);
+
 /// Answered with the containers that have not ended.
 pub struct List;
 
@@ -140,6 +143,7 @@ message!(Update => Result<(), UpdateError>, about |it| tags!(it.0.id));
 message!(Signal => bool, about |it| tags!(it.0));
 message!(Remove => Result<(), RemoveError>, about |it| tags!(it.0));
 message!(Ready);
+message!(IsRunning => bool, about |it| tags!(it.0));
 message!(List => Vec<Listed>);
 message!(AttachOutput => Result<OutputStream, AttachError>, about |it| tags!(it.0));
 message!(AttachInput => Result<Box<dyn InputSink>, AttachError>, about |it| tags!(it.0));

@@ -24,6 +24,12 @@ impl<T: Redact> Redact for Vec<T> {
     }
 }
 
+impl<K, T: Redact> Redact for std::collections::BTreeMap<K, T> {
+    fn redact(&mut self) {
+        self.values_mut().for_each(T::redact);
+    }
+}
+
 impl<T: Redact> Redact for Box<T> {
     fn redact(&mut self) {
         T::redact(self);
@@ -61,7 +67,9 @@ holds_secrets! {
     v1::CommandInfo => environment;
     v1::image::Docker => config, credential;
     v1::Image => docker;
-    v1::volume::Source => secret;
+    v1::volume::source::csi_volume::StaticProvisioning => node_stage_secrets, node_publish_secrets;
+    v1::volume::source::CsiVolume => static_provisioning;
+    v1::volume::Source => secret, csi_volume;
     v1::Volume => image, source;
     v1::container_info::MesosInfo => image;
     v1::ContainerInfo => mesos, volumes;

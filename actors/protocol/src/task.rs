@@ -13,6 +13,9 @@ use crate::v1::task_status::{Reason, Source};
 use crate::v1::{self, TaskState, TaskStatus};
 use crate::{AgentId, ExecutorId, ExecutorKey, FrameworkId, Resources, Role, TaskId};
 
+/// An agent registers with the history of all its tasks in one message, which no executor must be able to overfill.
+const MAX_KEPT_STATUS: usize = 64 << 10;
+
 /// Names a task in the whole cluster.
 pub type TaskKey = (FrameworkId, TaskId);
 
@@ -63,7 +66,7 @@ impl Task {
             executor_id: info.executor.as_ref().map(|executor| executor.executor_id.clone()),
             health_check: info.health_check.clone(),
             check: info.check.clone(),
-            max_completion_time: info.max_completion_time.and_then(|time| time.to_duration()),
+            max_completion_time: info.max_completion_time.and_then(|time| time.to_duration()).filter(|time| !time.is_zero()),
         };
         Self {
             id: info.task_id.clone(),
@@ -106,7 +109,12 @@ impl Task {
     pub fn record(&mut self, status: &TaskStatus) {
         self.statuses.retain(|earlier| earlier.state != status.state);
         self.statuses.reserve_exact(1);
-        self.statuses.push(TaskStatus { data: None, ..status.clone() });
+        let mut kept = TaskStatus { data: None, ..status.clone() };
+        if prost::Message::encoded_len(&kept) > MAX_KEPT_STATUS {
+            let message = kept.message.map(|message| message.chars().take(1024).collect());
+            kept = TaskStatus { message, labels: None, container_status: None, limitation: None, ..kept };
+        }
+        self.statuses.push(kept);
     }
 
     /// A status of this task that nobody has to acknowledge.

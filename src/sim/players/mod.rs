@@ -1,6 +1,6 @@
 //! The frameworks of a scenario. Each is an ordinary client of the scheduler API.
 
-mod packaging;
+pub mod packaging;
 mod queue;
 mod shelf;
 mod stateful;
@@ -89,10 +89,13 @@ impl Player {
         }
     }
 
-    /// Plays until it is dropped, subscribing again whenever it is cut off.
+    /// Plays until it is dropped or refused, subscribing again whenever it is cut off.
     pub async fn play(mut self, client: Client) {
         loop {
             let Err(error) = self.session(&client).await;
+            if matches!(error, Error::Dismissed(_)) && self.id.is_none() {
+                return self.tally.note(format!("Framework {:?} could not subscribe: {error}.", self.plan.name));
+            }
             if matches!(error, Error::Dismissed(_)) {
                 // It was away for longer than its failover timeout, and starts over as a new framework.
                 self.id = None;

@@ -22,6 +22,7 @@ pub struct Tally {
 #[derive(Default)]
 pub struct Figures {
     jobs: Vec<Progress>,
+    pub notes: Vec<String>,
     pub jobs_finished: u64,
     pub tasks_finished: u64,
     /// Tasks that failed or were lost, and were launched again.
@@ -72,6 +73,15 @@ impl Tally {
 
     pub fn jobs_left(&self) -> u64 {
         self.figures().jobs.len() as u64 - self.figures().jobs_finished
+    }
+
+    pub fn note(&self, note: String) {
+        self.figures.borrow_mut().notes.push(note);
+    }
+
+    /// Jobs that have been submitted, but of which some task has not started.
+    pub fn jobs_waiting(&self) -> usize {
+        self.figures().jobs.iter().filter(|job| job.unstarted > 0 && job.submit <= self.origin.elapsed()).count()
     }
 
     pub fn enqueue(&self) {

@@ -165,7 +165,7 @@ impl TryFrom<String> for TimeRange {
 }
 
 impl Scenario {
-    pub(super) fn parse(text: &str, path: &Path) -> Result<Self, InputError> {
+    pub(crate) fn parse(text: &str, path: &Path) -> Result<Self, InputError> {
         let located = |(span, cause): Misfit| {
             InputError::of(path)((Some(1 + text.bytes().take(span.start).filter(|byte| *byte == b'\n').count()), cause))
         };

@@ -52,7 +52,7 @@ pub struct FrameworkPlan {
     pub health_check: Option<HealthCheck>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ExecutorKind {
     #[default]

@@ -77,7 +77,11 @@ impl Workload {
     fn parse(text: &str) -> Result<Self, Flaw> {
         let mut workload = Self::default();
         let entries = match Table::find(text, &[&["submit", "duration", "cpus"], pods::COLUMNS]) {
-            Some(table) if table.has("submit") => table.rows(plain_row)?,
+            Some(table) if table.has("submit") => {
+                let unused = table.columns_but(&["submit", "duration", "cpus", "mem", "gpus", "role"]);
+                workload.notes.extend((!unused.is_empty()).then(|| format!("These columns were not used: {unused:?}.")));
+                table.rows(plain_row)?
+            }
             Some(table) => pods::read(&table, &mut workload)?,
             None if swf::is_log(text) => swf::read(text, &mut workload)?,
             None => {

@@ -51,6 +51,10 @@ impl<'a> Table<'a> {
         self.columns.iter().any(|own| own == column)
     }
 
+    pub fn columns_but(&self, known: &[&str]) -> Vec<&str> {
+        self.columns.iter().map(String::as_str).filter(|name| !name.is_empty() && !known.contains(name)).collect()
+    }
+
     /// Reads each row that is not blank.
     pub fn rows<T>(&self, mut read: impl FnMut(&Row<'_>) -> Result<T, String>) -> Result<Vec<T>, Flaw> {
         if let Some(twice) =

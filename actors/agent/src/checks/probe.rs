@@ -1,12 +1,12 @@
 //! One look at a task: by a command inside its container, by HTTP or by TCP.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::unix::process::ExitStatusExt;
+
 use std::rc::Rc;
 use std::time::Duration;
 
 use containerizer::Containerizer;
-use containerizer::messages::{Destroy, Run};
+use containerizer::messages::{Destroy, IsRunning, Run};
 use process::time::{self, FOREVER};
 use process::{Node, Pid};
 use protocol::v1::check_status_info::{Command, Http, Tcp};
@@ -18,7 +18,7 @@ use crate::host::Prober;
 
 /// Mesos allows an interval of zero, which would spin.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
-const SIGKILL: i32 = 9;
+
 
 pub struct Schedule {
     probe: Probe,
@@ -127,13 +127,11 @@ impl Patient {
             self.containerizer.tell(Destroy(id));
             return Some(None);
         };
-        match outcome.ok()? {
+        let exit = outcome.ok()?.inspect_err(|error| tracing::debug!("a check of container {} did not run: {error}", self.container));
+        match exit.ok().and_then(|exit| exit.code()) {
+            Some(code) => Some(Some(code)),
             // A destroy takes a container's children first.
-            Ok(exit) => (exit.signal() != Some(SIGKILL)).then_some(exit.code()),
-            Err(error) => {
-                tracing::warn!("a check of container {} could not be run: {error}", self.container);
-                None
-            }
+            None => self.containerizer.ask(IsRunning(self.container.clone())).await.ok()?.then_some(None),
         }
     }
 }

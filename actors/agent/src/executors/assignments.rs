@@ -3,20 +3,27 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use containerizer::messages::{Update, UpdateError};
-use process::{Handle, message};
+use futures::FutureExt;
+use futures::channel::oneshot;
+use isolator::PersistentVolume;
+use process::{Handle, message, time};
 use protocol::link::Assignment;
 use protocol::v1::executor::Event;
 use protocol::v1::executor::event::{self, Type};
 use protocol::v1::task_status::Reason;
 use protocol::v1::{self, TaskState};
-use protocol::{ContainerId, ExecutorKey, Framework, Resources, TaskId, TaskKey, tags};
+use protocol::{ContainerId, ExecutorKey, Framework, Resources, TaskKey, tags};
 
 use super::calls::event_of;
 use crate::run::{Driver, Phase, Run, RunRecord};
 use crate::verdict::Verdict;
 use crate::{Agent, volumes};
+
+/// How long word of a task's end waits for its executor to let go of what it had. All other word waits with it.
+const SHRINK_PATIENCE: Duration = Duration::from_secs(1);
 
 /// One task, or a group. They are delivered together or not at all.
 pub struct Parcel {
@@ -25,15 +32,8 @@ pub struct Parcel {
     is_group: bool,
 }
 
-/// A task of an executor has ended.
-pub struct Departure {
-    executor: ExecutorKey,
-    task: TaskId,
-    /// Its group, if the rest of that must end too.
-    dooms: Option<u128>,
-    /// What it had attached in the executor's own sandbox.
-    attached: Resources,
-}
+/// A task has left this executor. With its group, if the rest of that must end too.
+pub struct Departure(ExecutorKey, Option<u128>);
 
 /// The checkpoint is durable, the volumes are attached and the container has grown.
 struct RoomMade(ExecutorKey, ContainerId, Parcel, io::Result<()>);
@@ -79,7 +79,8 @@ impl Agent {
         let executor = &self.executors[key];
         let records = parcel.tasks.iter().map(|info| &self.runs[&(key.0.clone(), info.task_id.clone())].record);
         let sandbox = self.executor_sandbox(&executor.record);
-        let furnishings: Vec<_> = records.map(|record| self.furnish(&sandbox, record)).collect();
+        let present = self.executor_subject(executor).volumes;
+        let furnishings: Vec<_> = records.map(|record| self.furnish(&sandbox, record, &present)).collect();
         let (synced, resized, agent, key) =
             (self.journal.synced(), self.resize(key), self.cx.pid().clone(), key.clone());
         executor.chores.push(async move {
@@ -92,11 +93,13 @@ impl Agent {
     }
 
     /// Attaches a task's volumes, and links `tasks/ID` to a sandbox of its own. It does nothing until it is polled.
-    fn furnish(&self, top: &Path, record: &RunRecord) -> impl Future<Output = io::Result<()>> + use<> {
+    fn furnish(&self, top: &Path, record: &RunRecord, present: &[PersistentVolume]) -> impl Future<Output = io::Result<()>> + use<> {
         let own = self.task_sandbox(record).strip_prefix(top).map(Path::to_owned).unwrap_or_default();
         let mut volumes = volumes::attachments(&self.config.work_dir, &record.task.resources);
         volumes.iter_mut().flatten().for_each(|volume| volume.path = own.join(&volume.path));
-        let attached = self.attach(top.to_owned(), volumes);
+        let has_room = |volume| volumes::check_room(volume, present.iter().map(|other| (&other.path, &other.folder)));
+        let room = volumes.iter().flatten().try_for_each(has_room);
+        let attached = self.attach(top.to_owned(), room.and(volumes));
         let link = (record.driver() == Driver::Group).then(|| Path::new("tasks").join(record.task.id.as_str()));
         let (sandboxes, top) = (self.sandboxes.clone(), top.to_owned());
         async move {
@@ -171,45 +174,43 @@ impl Agent {
         }
     }
 
-    /// For a task that is about to end in `state`.
-    pub(crate) fn departure_of(&mut self, key: &TaskKey, state: TaskState) -> Option<Departure> {
-        let executor = self.executor_of(key)?.record.executor.key();
-        let Run { record, phase, .. } = &self.runs[key];
-        let is_custom = record.driver() == Driver::Custom;
+    /// Takes a task that is about to end in `state` from its executor, if it has one.
+    pub(crate) fn leave_executor(&mut self, task: &TaskKey, state: TaskState) -> Option<Departure> {
+        let executor = self.executor_of(task)?;
+        executor.tasks.shift_remove(&task.1);
+        let (key, Run { record, phase, .. }) = (executor.record.executor.key(), &self.runs[task]);
+        let (is_custom, is_queued) = (record.driver() == Driver::Custom, *phase == Phase::Queued);
+        let shrunk = self.shrink(&key, &record.task.resources.filter(|_| is_custom));
+        if is_custom && !is_queued {
+            self.session.hold_until(time::within(SHRINK_PATIENCE, shrunk).map(drop));
+        }
         // What becomes of a group that it has been given is a custom executor's own concern.
-        let dooms =
-            record.group.filter(|_| state != TaskState::TaskFinished && (!is_custom || *phase == Phase::Queued));
-        let attached = record.task.resources.filter(|kind| is_custom && kind.is_persistent_volume());
-        Some(Departure { executor, task: key.1.clone(), dooms, attached })
+        Some(Departure(key, record.group.filter(|_| state != TaskState::TaskFinished && (!is_custom || is_queued))))
     }
 
-    pub(crate) fn leave_executor(&mut self, Departure { executor: key, task, dooms, attached }: Departure) {
-        let executor = &mut self.executors[&key];
-        executor.tasks.shift_remove(&task);
-        let is_doomed = |task: &TaskKey| {
-            let record = &self.runs[task].record;
-            dooms.is_some() && record.group == dooms && record.kill.is_none()
-        };
-        let doomed: Vec<_> = dooms.into_iter().flat_map(|_| executor.task_keys()).filter(is_doomed).collect();
+    /// Fits the container to the tasks that are left, and detaches those volumes of `freed` that none of them has.
+    fn shrink(&self, key: &ExecutorKey, freed: &Resources) -> oneshot::Receiver<()> {
+        let ((done, shrunk), executor) = (oneshot::channel(), &self.executors[key]);
+        let kept = self.executor_subject(executor).volumes;
+        let mut volumes = volumes::attachments(&self.config.work_dir, freed).unwrap_or_default();
+        volumes.retain(|volume| kept.iter().all(|other| other.path != volume.path));
+        let (resized, disks, sandbox) = (self.resize(key), self.disks.clone(), self.executor_sandbox(&executor.record));
+        executor.chores.push(async move {
+            if resized.await && !volumes.is_empty() && let Err(error) = disks.detach(&sandbox, volumes).await {
+                tracing::warn!("a volume stays linked in {}: {error}", sandbox.display());
+            }
+            let _ = done.send(());
+        });
+        shrunk
+    }
+
+    pub(crate) fn after_departure(&mut self, Departure(key, doomed_group): Departure) {
+        let is_doomed = |task: &TaskKey| self.runs[task].record.group == doomed_group && self.runs[task].record.kill.is_none();
+        let doomed: Vec<_> = doomed_group.iter().flat_map(|_| self.executors[&key].task_keys()).filter(is_doomed).collect();
         // They leave it together, so that the end of each does not doom the others all over again.
         doomed.iter().for_each(|task| self.runs[task].record.group = None);
         doomed.iter().for_each(|task| self.kill_task(task, None));
         self.dismiss_if_idle(&key);
-        let Some(executor) = self.executors.get(&key).filter(|executor| !executor.is_leaving()) else { return };
-
-        let kept = self.executor_subject(executor).volumes;
-        let mut volumes = volumes::attachments(&self.config.work_dir, &attached).unwrap_or_default();
-        volumes.retain(|volume| kept.iter().all(|other| other.path != volume.path));
-        let (resized, disks, sandbox) =
-            (self.resize(&key), self.disks.clone(), self.executor_sandbox(&executor.record));
-        executor.chores.push(async move {
-            if resized.await
-                && !volumes.is_empty()
-                && let Err(error) = disks.detach(&sandbox, volumes).await
-            {
-                tracing::warn!("a volume stays linked in {}: {error}", sandbox.display());
-            }
-        });
     }
 }
 

@@ -180,3 +180,16 @@ fn each_obstacle_is_named() {
     assert_eq!(why(bench.quota("ml", "cpus:1", ""))[2], Obstacle::HeadroomOf(vec![role("ml")]));
     assert_eq!(why(bench.quota("eng", "", "cpus:1"))[2], Obstacle::AtLimitOf(role("eng")));
 }
+
+#[test]
+fn a_limit_with_room_under_it_and_a_reserved_scrap_are_not_blamed() {
+    let why = |bench: &Bench| bench.books.explain(&"f".into())[&role("eng")][0].1.clone();
+    let mut bench = Bench::new();
+    bench.agent("a", "cpus:2").quota("prod", "cpus:2", "").quota("eng", "", "cpus:1").framework("f", &["eng"]).offers();
+    assert_eq!(why(&bench), Obstacle::HeadroomOf(vec![role("prod")]));
+
+    let mut bench = Bench::new();
+    let offer = bench.agent("a", "cpus:2;disk(ops):100").framework("f", &["eng"]).offers().remove(0);
+    bench.launch(&offer, resources("cpus:2"), 0);
+    assert_eq!(why(&bench), Obstacle::InUse);
+}

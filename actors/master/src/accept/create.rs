@@ -36,6 +36,9 @@ pub fn convert(create: &Create, site: &Site<'_>) -> Result<Conversion, Operation
 /// On one agent, a volume's id is unique within its role.
 pub fn check_ids(existing: &Resources, new: &Resources) -> Result<(), OperationError> {
     let name = |kind: &Kind| Some((kind.reserved_for()?.clone(), kind.disk.as_ref()?.persistence_id.clone()?));
+    each(new, "a volume lies in a folder named for its role, so that can have at most 255 bytes", |kind| {
+        name(kind).is_none_or(|(role, _)| role.as_str().len() <= 255)
+    })?;
     let mut taken: BTreeSet<_> = existing.iter().filter_map(|resource| name(resource.kind())).collect();
     let clash = new.iter().find(|resource| {
         name(resource.kind())

@@ -4,7 +4,7 @@ use process::Set;
 use protocol::v1::offer::Operation;
 use protocol::v1::task_status::Reason;
 use protocol::v1::{self, ExecutorInfo, TaskInfo, container_info, executor_info, health_check};
-use protocol::{Resources, Scalar};
+use protocol::{Executor, Resources, Scalar};
 
 use super::plan::{Plan, Scene};
 use super::task_rules::{self, TaskError, require};
@@ -58,7 +58,10 @@ fn check(
 }
 
 fn check_member(task: &TaskInfo, first: &TaskInfo, executor: &ExecutorInfo) -> Result<(), TaskError> {
-    require(task.executor.as_deref() == Some(executor), "Its 'executor' is not that of the group")?;
+    let is_alike = |own: &ExecutorInfo| {
+        Executor::are_alike(own, executor) && Resources::from_wire(&own.resources).ok() == Resources::from_wire(&executor.resources).ok()
+    };
+    require(task.executor.as_deref().is_some_and(is_alike), "Its 'executor' is not that of the group")?;
     require(!is_docker(task.container.as_deref()), "A task of a group cannot run in Docker")?;
     let has_own_network = task.container.as_ref().is_some_and(|container| !container.network_infos.is_empty());
     let is_checked_by_network =

@@ -192,6 +192,17 @@ fn an_executor_is_paid_for_once_and_must_be_described_alike() {
 }
 
 #[test]
+fn executors_are_alike_whatever_their_order_and_defaults() {
+    let on = |id, command: Value| {
+        let executor = with(executor("CUSTOM", 1), json!({"command": command}));
+        with(task(id, json!([scalar("cpus", 1)])), json!({"command": null, "executor": executor}))
+    };
+    let [a, b] = ["A", "B"].map(|name| json!({"name": name, "value": "1"}));
+    let first = on("a", json!({"value": "run", "environment": {"variables": [a, b]}}));
+    check(&[launch(json!([first, on("b", json!({"value": "run", "shell": true, "environment": {"variables": [b, a]}}))]))], &["ok", "ok"]);
+}
+
+#[test]
 fn a_group_takes_all_that_it_needs_or_nothing() {
     let member = |id, cpus| task(id, json!([scalar("cpus", cpus)]));
     let checked = with(member("b", 1), json!({"health_check": {"type": "HTTP", "http": {"port": 80, "path": "x"}}}));

@@ -104,10 +104,10 @@ impl Master {
             executors,
         } = registration;
         let mut abandoned: Set<TaskKey> = abandoned.into_iter().collect();
-        let mut was_unreachable = false;
+        let (mut was_unreachable, mut former_executors) = (false, BTreeMap::new());
         if let Some(Absence::Unreachable { abandoned: earlier, .. }) = self.agents.absent.swap_remove(id) {
-            was_unreachable = true;
-            abandoned.extend(earlier);
+            (was_unreachable, former_executors) = (true, earlier.executors);
+            abandoned.extend(earlier.tasks);
         }
         let now = self.now();
         let mut agent = AgentState {
@@ -127,7 +127,7 @@ impl Master {
             offers: Vec::new(),
             operations: BTreeMap::new(),
         };
-        let (mut has_restarted, mut former_executors) = (true, BTreeMap::new());
+        let mut has_restarted = true;
         if self.agents.known.contains_key(id) {
             self.rescind_all_on(id);
         }

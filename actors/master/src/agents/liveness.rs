@@ -13,7 +13,7 @@ use protocol::v1::{OperationState, TaskState, TaskStatus};
 use protocol::{AgentId, TaskKey, tags};
 use registrar::{AgentEntry, Change};
 
-use super::Absence;
+use super::{Abandoned, Absence};
 use crate::Master;
 use crate::frameworks::event_of;
 
@@ -106,8 +106,8 @@ impl Master {
         self.cx.pipe_ok(stored, move |()| Forgotten(id));
     }
 
-    /// Takes an agent out of the cluster, handing each of its tasks to `dispose`. Returns those it had yet to kill.
-    fn unseat(&mut self, id: &AgentId, dispose: impl Fn(&mut Self, &TaskKey)) -> Vec<TaskKey> {
+    /// Takes an agent out of the cluster, handing each of its tasks to `dispose`. Returns what it had yet to kill.
+    fn unseat(&mut self, id: &AgentId, dispose: impl Fn(&mut Self, &TaskKey)) -> Abandoned {
         if let Some(agent) = self.agents.known.get(id) {
             let tasks = agent.tasks.clone();
             self.rescind_all_on(id);
@@ -120,12 +120,13 @@ impl Master {
         self.frameworks
             .values()
             .for_each(|state| state.send(Event { failure: Some(failure.clone()), ..event_of(Type::Failure) }));
-        let Some(agent) = self.agents.known.swap_remove(id) else { return Vec::new() };
+        let Some(mut agent) = self.agents.known.swap_remove(id) else { return Abandoned::default() };
         self.agents.connections.swap_remove(&agent.connection);
         if self.agents.by_address.get(&agent.host.address).is_some_and(|(last, _)| last == id) {
             self.agents.by_address.swap_remove(&agent.host.address);
         }
-        agent.abandoned.into_keys().collect()
+        agent.executors.retain(|_, live| live.is_abandoned);
+        Abandoned { tasks: agent.abandoned.into_keys().collect(), executors: agent.executors }
     }
 
     /// The task may be running still, and may come back with its agent.

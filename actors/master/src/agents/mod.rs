@@ -60,8 +60,14 @@ pub struct AgentState {
 pub enum Absence {
     /// It has until then to register, and nothing can be said of its tasks meanwhile.
     Awaited { info: v1::AgentInfo, until: Instant },
-    /// The tasks are those to abandon if it comes back.
-    Unreachable { since: Timestamp, abandoned: Vec<TaskKey> },
+    Unreachable { since: Timestamp, abandoned: Abandoned },
+}
+
+/// What an agent has yet to kill, should it come back.
+#[derive(Default)]
+pub struct Abandoned {
+    tasks: Vec<TaskKey>,
+    executors: Executors,
 }
 
 struct Connection {
@@ -91,7 +97,7 @@ impl Agents {
         let until = time::deadline(config.agent_reregister_timeout);
         let absence = |entry| match entry {
             AgentEntry::Admitted(info) => Absence::Awaited { info, until },
-            AgentEntry::Unreachable { since } => Absence::Unreachable { since, abandoned: Vec::new() },
+            AgentEntry::Unreachable { since } => Absence::Unreachable { since, abandoned: Abandoned::default() },
         };
         Self {
             known: Map::default(),
