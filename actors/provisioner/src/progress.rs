@@ -1,5 +1,6 @@
 //! How far the pulls under way have come.
 
+use std::io::{self, Read};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -33,6 +34,15 @@ impl LayerProgress {
     pub fn set_stored(&self) {
         self.set_received(self.size);
         self.is_stored.store(true, Relaxed);
+    }
+}
+
+/// A layer that is on this host already arrives as it is read.
+pub struct Counted<'a, R>(pub R, pub &'a LayerProgress);
+
+impl<R: Read> Read for Counted<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|length| self.1.set_received(self.1.received.load(Relaxed) + *length as u64))
     }
 }
 

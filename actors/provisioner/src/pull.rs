@@ -16,7 +16,7 @@ use crate::blob::{Blob, Interruptible, interruptible};
 use crate::digest::Digest;
 use crate::error::at;
 use crate::manifest::{Descriptor, Recipe};
-use crate::progress::LayerProgress;
+use crate::progress::{Counted, LayerProgress};
 use crate::registry::Repository;
 use crate::store::Image;
 use crate::{Credentials, PullError, Reference, Store, archive};
@@ -172,7 +172,7 @@ impl Puller {
                 announced
                     .expect(announced.hashing(Interruptible(blob.clone(), unwanted)).finish().map_err(at(&staging))?)?;
             }
-            store.add_layer(&digest, blob, unwanted)
+            store.add_layer(&digest, Counted(blob, &progress), unwanted)
         })
         .await
     }

@@ -11,7 +11,7 @@
 //! that no image names is removed, so a loss of power leaves nothing damaged in use.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use tokio_util::sync::CancellationToken;
 
-use crate::blob::{Blob, Interruptible};
+use crate::blob::Interruptible;
 use crate::digest::Digest;
 use crate::error::{PathError, at};
 use crate::progress::Board;
@@ -144,7 +144,12 @@ impl Store {
     }
 
     /// Unpacks a layer, which appears only if its tar has `digest`.
-    pub(crate) fn add_layer(&self, digest: &Digest, blob: Blob, unwanted: &CancellationToken) -> Result<(), PullError> {
+    pub(crate) fn add_layer(
+        &self,
+        digest: &Digest,
+        blob: impl Read,
+        unwanted: &CancellationToken,
+    ) -> Result<(), PullError> {
         let (staging, path) = (self.staging(), self.layer_path(digest, self.layering));
         let folder = tempfile::tempdir_in(&staging).map_err(at(&staging))?;
         let unpack = || {
