@@ -104,7 +104,9 @@ pub fn main(args: &Args) -> Result<ExitCode, Failure> {
         progress.suspend(|| args.announce(&outcome))?;
         if shown.len() < MOST_COLUMNS.max(scenarios.len()) {
             shown.push(outcome);
-        } else if let Some(clean) = shown.iter_mut().rfind(|other| other.violations.is_empty() && !outcome.violations.is_empty()) {
+        } else if let Some(clean) =
+            shown.iter_mut().rfind(|other| other.violations.is_empty() && !outcome.violations.is_empty())
+        {
             *clean = outcome;
         }
         Ok(())
@@ -157,8 +159,15 @@ impl Args {
                     format!("scenario {:?} has no agents; give it [[agents]], or use --nodes", scenario.name).into()
                 );
             }
-            if let Some(agent) = scenario.faults.iter().filter_map(|plan| plan.agent).find(|agent| *agent >= scenario.agents.len()) {
-                return Err(format!("scenario {:?} has a fault on agent {agent}, but only {} agents", scenario.name, scenario.agents.len()).into());
+            if let Some(agent) =
+                scenario.faults.iter().filter_map(|plan| plan.agent).find(|agent| *agent >= scenario.agents.len())
+            {
+                return Err(format!(
+                    "scenario {:?} has a fault on agent {agent}, but only {} agents",
+                    scenario.name,
+                    scenario.agents.len()
+                )
+                .into());
             }
         }
         Ok(scenarios.into_iter().map(Some).collect())

@@ -82,9 +82,11 @@ fn apply(change: &VolumeChange) -> io::Result<()> {
             let (parent, name) = folder.parent().zip(folder.file_name()).ok_or(ErrorKind::InvalidInput)?;
             unless_absent(File::open(parent).and_then(|parent| remove_tree(&parent, name)))
         }
-        VolumeChange::Destroy { folder, keeps_folder: true } => unless_absent(File::open(folder).and_then(|opened| {
-            fs::read_dir(folder)?.try_for_each(|entry| remove_tree(&opened, &entry?.file_name()))
-        })),
+        VolumeChange::Destroy { folder, keeps_folder: true } => {
+            unless_absent(File::open(folder).and_then(|opened| {
+                fs::read_dir(folder)?.try_for_each(|entry| remove_tree(&opened, &entry?.file_name()))
+            }))
+        }
     }
 }
 

@@ -103,7 +103,10 @@ impl Tailor<'_> {
 
     /// The fewest nearly equal tasks that each fit some agent. `None` if the job is more than the whole cluster has.
     fn cut(&mut self, job: &Job, executor: ExecutorKind) -> Option<Vec<Rc<Shape>>> {
-        let sizes = self.sizes.entry((job.role.clone(), executor)).or_insert_with(|| sizes_for(self.agents, &job.role, &overhead(executor)));
+        let sizes = self
+            .sizes
+            .entry((job.role.clone(), executor))
+            .or_insert_with(|| sizes_for(self.agents, &job.role, &overhead(executor)));
         let wide = Shape { needs: Quantities::default(), models: job.models.clone() };
         let usable = || sizes.iter().filter(|(size, model, _)| wide.fits(size, model.as_deref()));
         let pieces_on = |size: &Quantities| {
@@ -174,7 +177,8 @@ mod tests {
                 models: Vec::new(),
                 is_divisible,
             };
-            let pieces = Tailor { agents: &agents, sizes: BTreeMap::new(), shapes: BTreeMap::new() }.cut(&job, ExecutorKind::Command);
+            let pieces = Tailor { agents: &agents, sizes: BTreeMap::new(), shapes: BTreeMap::new() }
+                .cut(&job, ExecutorKind::Command);
             pieces.map(|pieces| pieces.iter().map(|shape| shape.needs.to_string()).collect::<Vec<_>>().join(" | "))
         };
         assert_eq!(cut("cpus:4", false).unwrap(), "cpus:4");

@@ -322,10 +322,17 @@ fn a_group_whose_executor_dies_fails_with_it() {
 fn a_check_that_cannot_be_run_fails_and_a_limit_of_no_time_is_none() {
     on_rig(async |rig| {
         let check = json!({"type": "COMMAND", "command": {"value": "true"}, "grace_period_seconds": 0});
-        rig.launch("t", json!({"command": {"value": FOREVER}, "health_check": check, "max_completion_time": {"nanoseconds": 0}})).await;
+        rig.launch(
+            "t",
+            json!({"command": {"value": FOREVER}, "health_check": check, "max_completion_time": {"nanoseconds": 0}}),
+        )
+        .await;
         rig.pass(1).await;
         rig.world.inject(&Fault::StepFails { agent: 0, step: Step::Fork, lasting: 1000 * SECOND });
         rig.pass(60).await;
-        assert_eq!(rig.story("t"), format!("STARTING RUNNING {}KILLED", "RUNNING(TaskHealthCheckStatusUpdated) ".repeat(3)));
+        assert_eq!(
+            rig.story("t"),
+            format!("STARTING RUNNING {}KILLED", "RUNNING(TaskHealthCheckStatusUpdated) ".repeat(3))
+        );
     });
 }

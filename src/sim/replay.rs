@@ -113,7 +113,9 @@ async fn note_the_waiting(world: &World, tally: &Tally) {
     tally.note(format!("Jobs that were still waiting at the end, and whose waits are not counted: {waiting}."));
     let Ok(snapshot) = master.actors.master.ask(master::snapshot::GetSnapshot).await else { return };
     for view in snapshot.frameworks.iter().take(MOST_EXPLAINED) {
-        let Ok(why) = master.why(&Default::default(), view.framework.id.as_str()).await.and_then(Answer::finish) else { continue };
+        let Ok(why) = master.why(&Default::default(), view.framework.id.as_str()).await.and_then(Answer::finish) else {
+            continue;
+        };
         for reason in why.roles.values().filter_map(|reasons| reasons.first()) {
             tally.note(format!("For {:?}, on {} of {} agents: {}.", why.name, reason.agents, why.agents, reason.text));
         }
@@ -196,7 +198,10 @@ mod tests {
             );
             replay(&Scenario::parse(&text, "s.toml".as_ref()).unwrap(), 0, None).notes.join(" ")
         };
-        assert!(notes("[master]\nroles = 'a'").contains("could not subscribe: the master dismissed the framework: role 'r'"));
+        assert!(
+            notes("[master]\nroles = 'a'")
+                .contains("could not subscribe: the master dismissed the framework: role 'r'")
+        );
         let queued = notes("[master]\nmin_allocatable_resources = 'cpus:5'");
         assert!(queued.contains("not counted") && queued.contains("on 1 of 1 agents"), "{queued}");
     }

@@ -82,13 +82,15 @@ impl Agent {
     }
 
     pub(crate) fn await_termination(&self, key: TaskKey, container: ContainerId) {
-        let (ended, containerizer, agent) = (self.containerizer.ask(Wait(container.clone())), self.containerizer.clone(), self.cx.pid().clone());
+        let (ended, containerizer, agent) =
+            (self.containerizer.ask(Wait(container.clone())), self.containerizer.clone(), self.cx.pid().clone());
         detach(async move {
             let Ok(Some(end)) = ended.await else { return };
-            let is_dragged_down = match container.parent().filter(|_| end.exit.is_none_or(|exit| exit.signal().is_some())) {
-                Some(parent) => containerizer.ask(IsRunning(parent)).await != Ok(true),
-                None => false,
-            };
+            let is_dragged_down =
+                match container.parent().filter(|_| end.exit.is_none_or(|exit| exit.signal().is_some())) {
+                    Some(parent) => containerizer.ask(IsRunning(parent)).await != Ok(true),
+                    None => false,
+                };
             agent.tell(Terminated(key, container, end, is_dragged_down));
         });
     }

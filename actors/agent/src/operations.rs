@@ -61,7 +61,8 @@ impl Agent {
     /// After a restart: disks may need mounting again, and operations that were pending are taken up.
     pub(crate) fn resume_operations(&mut self) {
         for disk in self.total.filter(|kind| kind.provider.is_some() && kind.is_indivisible()).iter() {
-            let (disks, places) = (self.disks.clone(), places(&self.config.work_dir, &std::iter::once(disk.clone()).collect()));
+            let (disks, places) =
+                (self.disks.clone(), places(&self.config.work_dir, &std::iter::once(disk.clone()).collect()));
             self.disk_work.queue(places, async move { insist(|| disks.restore_disk(&disk)).await });
         }
         let mut pending: Vec<_> = self

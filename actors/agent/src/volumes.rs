@@ -46,13 +46,19 @@ pub fn changes(work_dir: &Path, Conversion { consumed, converted }: &Conversion)
 
 /// The volumes among a task's resources, and where in its sandbox it wants each.
 pub fn attachments(work_dir: &Path, resources: &Resources) -> io::Result<Vec<Attachment>> {
-    let volumes: Vec<_> = resources.iter().filter_map(|resource| attachment(work_dir, &resource)).collect::<Result<_, _>>()?;
-    volumes.iter().try_for_each(|volume| check_room(volume, volumes.iter().map(|other| (&other.path, &other.folder))))?;
+    let volumes: Vec<_> =
+        resources.iter().filter_map(|resource| attachment(work_dir, &resource)).collect::<Result<_, _>>()?;
+    volumes
+        .iter()
+        .try_for_each(|volume| check_room(volume, volumes.iter().map(|other| (&other.path, &other.folder))))?;
     Ok(volumes)
 }
 
 /// Two volumes cannot be at one place in a sandbox. Each of `others` is a path there, and its volume's folder.
-pub fn check_room<'a>(volume: &Attachment, mut others: impl Iterator<Item = (&'a PathBuf, &'a PathBuf)>) -> io::Result<()> {
+pub fn check_room<'a>(
+    volume: &Attachment,
+    mut others: impl Iterator<Item = (&'a PathBuf, &'a PathBuf)>,
+) -> io::Result<()> {
     if others.any(|(path, folder)| *path == volume.path && *folder != volume.folder) {
         return Err(io::Error::other(format!("another volume has the 'container_path' {:?}", volume.path)));
     }

@@ -76,7 +76,8 @@ impl Books {
     }
 
     fn is_enough(&self, leaf: NodeId, offer: &Resources) -> bool {
-        !offer.is_empty() && self.clients[&leaf].minimum.as_ref().unwrap_or(&self.config.minimum).is_met_by(&offer.quantities())
+        !offer.is_empty()
+            && self.clients[&leaf].minimum.as_ref().unwrap_or(&self.config.minimum).is_met_by(&offer.quantities())
     }
 
     /// The role whose limit would leave too little to offer even if no guarantee needed anything.
@@ -97,9 +98,19 @@ impl Books {
         let on_offer = offers().fold(Resources::default(), |all, (_, offered)| all + &offered);
         let largest = offers().max_by(|(_, a), (_, b)| share(a).total_cmp(&share(b))).filter(|_| would_do(&on_offer));
         let unused = agent.holdings.values().fold(agent.total.clone(), |unused, holding| unused - &holding.used);
-        let first_of = |part: Resources| part.iter().filter(|_| would_do(&part)).max_by_key(|each| would_do(&std::iter::once(each.clone()).collect()));
-        let reserved = || first_of(unused.filter(|kind| !kind.is_allocatable_to(&client.role)))?.kind().reserved_for().cloned();
-        let unreadable = || missing_capability(client, first_of(agent.free.filter(|kind| missing_capability(client, kind).is_some()))?.kind());
+        let first_of = |part: Resources| {
+            part.iter()
+                .filter(|_| would_do(&part))
+                .max_by_key(|each| would_do(&std::iter::once(each.clone()).collect()))
+        };
+        let reserved =
+            || first_of(unused.filter(|kind| !kind.is_allocatable_to(&client.role)))?.kind().reserved_for().cloned();
+        let unreadable = || {
+            missing_capability(
+                client,
+                first_of(agent.free.filter(|kind| missing_capability(client, kind).is_some()))?.kind(),
+            )
+        };
         (largest.map(|(holder, _)| Obstacle::OnOffer(self.holder(holder, key))))
             .or_else(|| reserved().map(Obstacle::ReservedFor))
             .or_else(|| unreadable().map(Obstacle::NeedsCapability))

@@ -11,7 +11,9 @@ use protocol::{ContainerId, Scalar};
 use crate::Containerizer;
 use crate::container::{Container, State};
 use crate::host::{AttachError, InputSink, OutputStream};
-use crate::messages::{AttachInput, AttachOutput, IsRunning, List, Listed, Signal, Subject, Update, UpdateError, Usage};
+use crate::messages::{
+    AttachInput, AttachOutput, IsRunning, List, Listed, Signal, Subject, Update, UpdateError, Usage,
+};
 
 impl Containerizer {
     fn live(&self, id: &ContainerId) -> Option<&Rc<Container>> {

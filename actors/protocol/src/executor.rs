@@ -45,21 +45,33 @@ impl Executor {
 
     /// Whether a task that asks for `other` can run on this.
     pub fn is_compatible_with(&self, other: &Self) -> bool {
-        Self::are_alike(&self.info, &other.info) && self.resources == other.resources && (self.role == other.role || self.resources.is_empty())
+        Self::are_alike(&self.info, &other.info)
+            && self.resources == other.resources
+            && (self.role == other.role || self.resources.is_empty())
     }
 
     /// As in Mesos, labels and the grace period may differ, order means nothing, and a default equals no value.
-    #[expect(deprecated, reason = "Mesos compares `source` too")]
     pub fn are_alike(one: &v1::ExecutorInfo, other: &v1::ExecutorInfo) -> bool {
         let plain_command = |command: &v1::CommandInfo| {
             let variables = command.environment.iter().flat_map(|environment| &environment.variables);
             let variables: BTreeSet<_> = variables.map(|each| (each.name.clone(), each.value().to_owned())).collect();
-            let uris = command.uris.iter().map(|uri| (uri.value.clone(), uri.executable(), uri.extract(), uri.output_file().to_owned()));
+            let uris = command
+                .uris
+                .iter()
+                .map(|uri| (uri.value.clone(), uri.executable(), uri.extract(), uri.output_file().to_owned()));
             let words = (command.value().to_owned(), command.arguments.clone(), command.user().to_owned());
             (words, command.shell(), variables, uris.collect::<BTreeSet<_>>())
         };
         (one.r#type(), &one.executor_id, one.name(), one.source(), one.data(), &one.container, &one.discovery)
-            == (other.r#type(), &other.executor_id, other.name(), other.source(), other.data(), &other.container, &other.discovery)
+            == (
+                other.r#type(),
+                &other.executor_id,
+                other.name(),
+                other.source(),
+                other.data(),
+                &other.container,
+                &other.discovery,
+            )
             && one.command.as_ref().map(plain_command) == other.command.as_ref().map(plain_command)
     }
 

@@ -66,7 +66,10 @@ impl Task {
             executor_id: info.executor.as_ref().map(|executor| executor.executor_id.clone()),
             health_check: info.health_check.clone(),
             check: info.check.clone(),
-            max_completion_time: info.max_completion_time.and_then(|time| time.to_duration()).filter(|time| !time.is_zero()),
+            max_completion_time: info
+                .max_completion_time
+                .and_then(|time| time.to_duration())
+                .filter(|time| !time.is_zero()),
         };
         Self {
             id: info.task_id.clone(),

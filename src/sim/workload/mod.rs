@@ -79,7 +79,9 @@ impl Workload {
         let entries = match Table::find(text, &[&["submit", "duration", "cpus"], pods::COLUMNS]) {
             Some(table) if table.has("submit") => {
                 let unused = table.columns_but(&["submit", "duration", "cpus", "mem", "gpus", "role"]);
-                workload.notes.extend((!unused.is_empty()).then(|| format!("These columns were not used: {unused:?}.")));
+                workload
+                    .notes
+                    .extend((!unused.is_empty()).then(|| format!("These columns were not used: {unused:?}.")));
                 table.rows(plain_row)?
             }
             Some(table) => pods::read(&table, &mut workload)?,

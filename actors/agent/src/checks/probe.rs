@@ -19,7 +19,6 @@ use crate::host::Prober;
 /// Mesos allows an interval of zero, which would spin.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
-
 pub struct Schedule {
     probe: Probe,
     pub delay: Duration,
@@ -127,7 +126,9 @@ impl Patient {
             self.containerizer.tell(Destroy(id));
             return Some(None);
         };
-        let exit = outcome.ok()?.inspect_err(|error| tracing::debug!("a check of container {} did not run: {error}", self.container));
+        let exit = outcome
+            .ok()?
+            .inspect_err(|error| tracing::debug!("a check of container {} did not run: {error}", self.container));
         match exit.ok().and_then(|exit| exit.code()) {
             Some(code) => Some(Some(code)),
             // A destroy takes a container's children first.

@@ -93,7 +93,12 @@ impl Agent {
     }
 
     /// Attaches a task's volumes, and links `tasks/ID` to a sandbox of its own. It does nothing until it is polled.
-    fn furnish(&self, top: &Path, record: &RunRecord, present: &[PersistentVolume]) -> impl Future<Output = io::Result<()>> + use<> {
+    fn furnish(
+        &self,
+        top: &Path,
+        record: &RunRecord,
+        present: &[PersistentVolume],
+    ) -> impl Future<Output = io::Result<()>> + use<> {
         let own = self.task_sandbox(record).strip_prefix(top).map(Path::to_owned).unwrap_or_default();
         let mut volumes = volumes::attachments(&self.config.work_dir, &record.task.resources);
         volumes.iter_mut().flatten().for_each(|volume| volume.path = own.join(&volume.path));
@@ -196,7 +201,10 @@ impl Agent {
         volumes.retain(|volume| kept.iter().all(|other| other.path != volume.path));
         let (resized, disks, sandbox) = (self.resize(key), self.disks.clone(), self.executor_sandbox(&executor.record));
         executor.chores.push(async move {
-            if resized.await && !volumes.is_empty() && let Err(error) = disks.detach(&sandbox, volumes).await {
+            if resized.await
+                && !volumes.is_empty()
+                && let Err(error) = disks.detach(&sandbox, volumes).await
+            {
                 tracing::warn!("a volume stays linked in {}: {error}", sandbox.display());
             }
             let _ = done.send(());
@@ -205,8 +213,10 @@ impl Agent {
     }
 
     pub(crate) fn after_departure(&mut self, Departure(key, doomed_group): Departure) {
-        let is_doomed = |task: &TaskKey| self.runs[task].record.group == doomed_group && self.runs[task].record.kill.is_none();
-        let doomed: Vec<_> = doomed_group.iter().flat_map(|_| self.executors[&key].task_keys()).filter(is_doomed).collect();
+        let is_doomed =
+            |task: &TaskKey| self.runs[task].record.group == doomed_group && self.runs[task].record.kill.is_none();
+        let doomed: Vec<_> =
+            doomed_group.iter().flat_map(|_| self.executors[&key].task_keys()).filter(is_doomed).collect();
         // They leave it together, so that the end of each does not doom the others all over again.
         doomed.iter().for_each(|task| self.runs[task].record.group = None);
         doomed.iter().for_each(|task| self.kill_task(task, None));

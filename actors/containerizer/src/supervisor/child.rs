@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
 
-use isolator::enact;
+use isolator::enact::{self, Entry};
 use nix::libc;
 use nix::sys::prctl;
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
@@ -21,13 +21,14 @@ use crate::premises::{at_path, open_sandbox};
 /// Returns once the process is set up and waits at its gate. Must be called while this process has one thread.
 pub fn fork(program: &Program, ends: Ends) -> io::Result<(u32, Gate)> {
     let (gate, held) = gate::pair()?;
+    let entry = Entry::new(&program.setup)?;
     // SAFETY: the supervisor never starts a thread.
-    if unsafe { enact::fork(&program.setup) }?.is_some() {
+    if unsafe { entry.fork() }?.is_some() {
         drop(held);
         return Ok((gate.await_arrival()?, gate));
     }
     drop(gate);
-    if let Err(error) = set_up(program, &ends) {
+    if let Err(error) = set_up(program, entry, &ends) {
         held.complain(&error);
         process::exit(1);
     }
@@ -37,10 +38,10 @@ pub fn fork(program: &Program, ends: Ends) -> io::Result<(u32, Gate)> {
     process::exit(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
 }
 
-fn set_up(program: &Program, ends: &Ends) -> io::Result<()> {
+fn set_up(program: &Program, entry: Entry<'_>, ends: &Ends) -> io::Result<()> {
     let become_user = || program.user.iter().filter(|user| !user.is_ours()).try_for_each(switch_user);
     // SAFETY: a copy of the supervisor has one thread too.
-    unsafe { enact::enter(&program.setup, &program.sandbox, become_user) }?;
+    unsafe { entry.enter(&program.sandbox, become_user) }?;
     // Some executors kill their whole process group.
     unistd::setsid()?;
     ends.adopt()?;

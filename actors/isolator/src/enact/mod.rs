@@ -1,5 +1,5 @@
-//! Carrying out a [`Setup`], in the process that is to become the container's first: [`fork`], [`enter`], [`restrict`]
-//! and, with nothing left to do but `exec`, [`seal`].
+//! Carrying out a [`Setup`], in the process that is to become the container's first: an [`Entry`], [`restrict`] and,
+//! with nothing left to do but `exec`, [`seal`].
 
 #![expect(unsafe_code, reason = "forking")]
 
@@ -21,57 +21,80 @@ use crate::error::{at_path, cannot};
 use crate::paths::{self, Shape};
 use crate::setup::Namespace;
 use crate::sys::{self, Birth};
-use crate::{Result, Setup};
+use crate::{Cgroup, Result, Setup};
 
-/// Makes the process that is to go on with [`enter`]. Returns its pid to the caller, and `None` to itself. The caller
-/// stays outside the container.
-///
-/// # Safety
-///
-/// The calling process must have one thread.
-pub unsafe fn fork(setup: &Setup) -> Result<Option<u32>> {
-    if !setup.joined.is_empty() || !setup.created.is_empty() {
-        // Until it runs the command, the child has the host's root and descriptors, and perhaps neighbours.
-        process::set_dumpable_behavior(DumpableBehavior::NotDumpable).map_err(cannot("hide from the container"))?;
-    }
-    // This moves only our children.
-    join_parent(setup, setup.joined.iter().filter(|each| **each == Namespace::Pid))?;
-    let leash = setup.leash.as_ref().filter(|leash| leash.is_unified()).map(crate::Cgroup::home);
-    let cgroup = leash.map(|path| File::open(&path).map_err(at_path("open", &path))).transpose()?;
-    // SAFETY: the caller has vouched for it.
-    unsafe { sys::fork(Birth::Child { cgroup: cgroup.as_ref().map(File::as_fd) }) }.map_err(cannot("fork"))
+/// The way into a container.
+pub struct Entry<'a> {
+    setup: &'a Setup,
+    /// Held from the start, because in a pid namespace its pid means something else.
+    parent: Option<OwnedFd>,
 }
 
-/// Moves into the container's cgroups, namespaces and root.
-///
-/// A new pid namespace takes in only new processes. So with one, this process ends and the call returns in a sibling.
-///
-/// # Safety
-///
-/// The calling process must have one thread.
-pub unsafe fn enter(setup: &Setup, sandbox: &Path, switch_user: impl FnOnce() -> io::Result<()>) -> Result<()> {
-    join_cgroups(setup)?;
-    let borrowed = mounts::borrow_from_parent(setup)?;
-    join_parent(setup, setup.joined.iter().filter(|each| **each != Namespace::Pid))?;
-    create(&setup.created)?;
-    if let Some(hostname) = &setup.hostname {
-        rustix::system::sethostname(hostname.as_bytes()).map_err(cannot("set the hostname"))?;
+impl<'a> Entry<'a> {
+    pub fn new(setup: &'a Setup) -> Result<Self> {
+        let parent = setup.parent.filter(|_| !setup.joined.is_empty()).map(open_process).transpose();
+        Ok(Self { setup, parent: parent.map_err(cannot("find the parent container"))? })
     }
-    if setup.created.contains(&Namespace::Network) {
-        sys::raise_loopback().map_err(cannot("bring the loopback interface up"))?;
-    }
-    if setup.created.contains(&Namespace::Pid) {
+
+    /// Makes the process that is to [`enter`](Self::enter). Returns its pid to the caller, and `None` to itself. The
+    /// caller stays outside the container.
+    ///
+    /// # Safety
+    ///
+    /// The calling process must have one thread.
+    pub unsafe fn fork(&self) -> Result<Option<u32>> {
+        let Setup { joined, created, leash, .. } = self.setup;
+        if !joined.is_empty() || !created.is_empty() {
+            // Until it runs the command, the child has the host's root and descriptors, and perhaps neighbours.
+            process::set_dumpable_behavior(DumpableBehavior::NotDumpable).map_err(cannot("hide from the container"))?;
+        }
+        // This moves only our children.
+        self.join_parent(flags(joined) & UnshareFlags::NEWPID)?;
+        let leash = leash.as_ref().filter(|leash| leash.is_unified()).map(Cgroup::home);
+        let cgroup = leash.map(|path| File::open(&path).map_err(at_path("open", &path))).transpose()?;
         // SAFETY: the caller has vouched for it.
-        unsafe { move_into_pid_namespace(switch_user) }.map_err(cannot("start the pid namespace"))?;
+        unsafe { sys::fork(Birth::Child { cgroup: cgroup.as_ref().map(File::as_fd) }) }.map_err(cannot("fork"))
     }
-    if setup.has_own_mounts() {
-        mounts::mount_all(setup, sandbox, borrowed)?;
+
+    /// Moves into the container's cgroups, namespaces and root.
+    ///
+    /// A new pid namespace takes in only new processes. So with one, this process ends and the call returns in a
+    /// sibling.
+    ///
+    /// # Safety
+    ///
+    /// The calling process must have one thread.
+    pub unsafe fn enter(self, sandbox: &Path, switch_user: impl FnOnce() -> io::Result<()>) -> Result<()> {
+        let setup = self.setup;
+        join_cgroups(setup)?;
+        let borrowed = mounts::borrow_from_parent(setup, || self.join_parent(UnshareFlags::NEWNS))?;
+        self.join_parent(flags(&setup.joined) - UnshareFlags::NEWPID)?;
+        create(&setup.created)?;
+        if let Some(hostname) = &setup.hostname {
+            rustix::system::sethostname(hostname.as_bytes()).map_err(cannot("set the hostname"))?;
+        }
+        if setup.created.contains(&Namespace::Network) {
+            sys::raise_loopback().map_err(cannot("bring the loopback interface up"))?;
+        }
+        if setup.created.contains(&Namespace::Pid) {
+            // SAFETY: the caller has vouched for it.
+            unsafe { move_into_pid_namespace(switch_user) }.map_err(cannot("start the pid namespace"))?;
+        }
+        if setup.has_own_mounts() { mounts::mount_all(setup, sandbox, borrowed) } else { Ok(()) }
     }
-    Ok(())
+
+    fn join_parent(&self, namespaces: UnshareFlags) -> Result<()> {
+        let joined = match &self.parent {
+            _ if namespaces.is_empty() => Ok(()),
+            Some(parent) => join(parent, namespaces),
+            None => Err(io::ErrorKind::NotFound.into()),
+        };
+        joined.map_err(cannot("enter the namespaces of the parent container"))
+    }
 }
 
 fn join_cgroups(setup: &Setup) -> Result<()> {
-    let leash = setup.leash.as_ref().filter(|leash| !leash.is_unified()).map(crate::Cgroup::home);
+    let leash = setup.leash.as_ref().filter(|leash| !leash.is_unified()).map(Cgroup::home);
     // A thread that moves itself through `tasks` does not wait for the lock that `cgroup.procs` takes.
     for cgroup in leash.iter().chain(&setup.cgroups) {
         fs::write(cgroup.join("tasks"), "0").map_err(at_path("join", cgroup))?;
@@ -80,7 +103,7 @@ fn join_cgroups(setup: &Setup) -> Result<()> {
     setup.oom_score_adjustment.map_or(Ok(()), adjust).map_err(cannot("adjust the OOM score"))
 }
 
-fn flags<'a>(namespaces: impl IntoIterator<Item = &'a Namespace>) -> UnshareFlags {
+fn flags(namespaces: &BTreeSet<Namespace>) -> UnshareFlags {
     let flag = |namespace: &Namespace| match namespace {
         Namespace::Mount => UnshareFlags::NEWNS,
         Namespace::Pid => UnshareFlags::NEWPID,
@@ -88,24 +111,18 @@ fn flags<'a>(namespaces: impl IntoIterator<Item = &'a Namespace>) -> UnshareFlag
         Namespace::Network => UnshareFlags::NEWNET,
         Namespace::Uts => UnshareFlags::NEWUTS,
     };
-    namespaces.into_iter().map(flag).collect()
+    namespaces.iter().map(flag).collect()
 }
 
 fn create(namespaces: &BTreeSet<Namespace>) -> Result<()> {
     if namespaces.is_empty() { Ok(()) } else { sys::unshare(flags(namespaces)).map_err(cannot("make namespaces")) }
 }
 
-fn join_parent<'a>(setup: &Setup, namespaces: impl IntoIterator<Item = &'a Namespace>) -> Result<()> {
-    let flags = flags(namespaces);
-    if flags.is_empty() {
-        return Ok(());
-    }
-    join(setup.parent, flags).map_err(cannot("enter the namespaces of the parent container"))
+fn open_process(pid: u32) -> io::Result<OwnedFd> {
+    Ok(process::pidfd_open(Pid::from_raw(pid.cast_signed()).ok_or(io::ErrorKind::NotFound)?, PidfdFlags::empty())?)
 }
 
-fn join(pid: Option<u32>, namespaces: UnshareFlags) -> io::Result<()> {
-    let pid = pid.and_then(|pid| Pid::from_raw(pid.cast_signed())).ok_or(rustix::io::Errno::SRCH)?;
-    let process = process::pidfd_open(pid, PidfdFlags::empty())?;
+fn join(process: &OwnedFd, namespaces: UnshareFlags) -> io::Result<()> {
     Ok(move_into_thread_name_spaces(process.as_fd(), ThreadNameSpaceType::from_bits_retain(namespaces.bits()))?)
 }
 

@@ -13,7 +13,7 @@ use rustix::mount::{
 };
 use rustix::thread::{UnshareFlags, move_into_link_name_space};
 
-use super::{join, root};
+use super::{join, open_process, root};
 use crate::error::{at_path, cannot};
 use crate::paths::{self, Shape};
 use crate::setup::{Mount, Source};
@@ -23,13 +23,13 @@ use crate::{Result, Setup, sys};
 pub type Opened<'a> = (&'a Mount, OwnedFd);
 
 /// Opens the sources that only the parent container has, by paying its mount namespace a visit.
-pub fn borrow_from_parent(setup: &Setup) -> Result<Vec<Opened<'_>>> {
+pub fn borrow_from_parent(setup: &Setup, visit: impl FnOnce() -> Result<()>) -> Result<Vec<Opened<'_>>> {
     let is_parents = |source: &Source| matches!(source, Source::Parent(_));
     if !setup.mounts.iter().any(|mount| is_parents(&mount.source)) {
         return Ok(Vec::new());
     }
     let home = File::open("/proc/self/ns/mnt").map_err(cannot("open the host's mount namespace"))?;
-    join(setup.parent, UnshareFlags::NEWNS).map_err(cannot("enter the mount namespace of the parent container"))?;
+    visit()?;
     let opened = open_all(&setup.mounts, Path::new("/"), is_parents)?;
     move_into_link_name_space(home.as_fd(), None).map_err(cannot("return to the host's mount namespace"))?;
     Ok(opened)
@@ -56,7 +56,7 @@ pub fn mount_all<'a>(setup: &'a Setup, sandbox: &Path, mut opened: Vec<Opened<'a
 pub fn amend(pid: u32, added: &[Mount], removed: &[Mount], own_ground: &Path) -> Result<()> {
     let visit = || {
         let opened = open_all(added, own_ground, |_| true)?;
-        let enter = sys::unshare(UnshareFlags::FS).and_then(|()| join(Some(pid), UnshareFlags::NEWNS));
+        let enter = sys::unshare(UnshareFlags::FS).and_then(|()| join(&open_process(pid)?, UnshareFlags::NEWNS));
         enter.map_err(cannot("enter the container's mount namespace"))?;
         for Mount { target, .. } in removed {
             let unmount = |path| Ok(mount::unmount(path, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW)?);

@@ -59,7 +59,8 @@ fn check(
 
 fn check_member(task: &TaskInfo, first: &TaskInfo, executor: &ExecutorInfo) -> Result<(), TaskError> {
     let is_alike = |own: &ExecutorInfo| {
-        Executor::are_alike(own, executor) && Resources::from_wire(&own.resources).ok() == Resources::from_wire(&executor.resources).ok()
+        Executor::are_alike(own, executor)
+            && Resources::from_wire(&own.resources).ok() == Resources::from_wire(&executor.resources).ok()
     };
     require(task.executor.as_deref().is_some_and(is_alike), "Its 'executor' is not that of the group")?;
     require(!is_docker(task.container.as_deref()), "A task of a group cannot run in Docker")?;

@@ -199,7 +199,13 @@ fn executors_are_alike_whatever_their_order_and_defaults() {
     };
     let [a, b] = ["A", "B"].map(|name| json!({"name": name, "value": "1"}));
     let first = on("a", json!({"value": "run", "environment": {"variables": [a, b]}}));
-    check(&[launch(json!([first, on("b", json!({"value": "run", "shell": true, "environment": {"variables": [b, a]}}))]))], &["ok", "ok"]);
+    check(
+        &[launch(json!([
+            first,
+            on("b", json!({"value": "run", "shell": true, "environment": {"variables": [b, a]}}))
+        ]))],
+        &["ok", "ok"],
+    );
 }
 
 #[test]

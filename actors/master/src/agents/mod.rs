@@ -59,8 +59,14 @@ pub struct AgentState {
 /// An agent that is in the registry, but not in the cluster.
 pub enum Absence {
     /// It has until then to register, and nothing can be said of its tasks meanwhile.
-    Awaited { info: v1::AgentInfo, until: Instant },
-    Unreachable { since: Timestamp, abandoned: Abandoned },
+    Awaited {
+        info: v1::AgentInfo,
+        until: Instant,
+    },
+    Unreachable {
+        since: Timestamp,
+        abandoned: Abandoned,
+    },
 }
 
 /// What an agent has yet to kill, should it come back.
