@@ -16,12 +16,16 @@ use serde::{Deserialize, Serialize};
 /// The version of the records below. Whoever opens the store refuses any other.
 pub const FORMAT: u32 = 1;
 const AGENTS: &str = "agents/";
+const DEACTIVATIONS: &str = "deactivations/";
+const MAINTENANCE: &str = "maintenance";
 const QUOTAS: &str = "quotas/";
 const WEIGHTS: &str = "weights/";
 
 #[derive(Clone, Debug, Default)]
 pub struct Registry {
     pub agents: BTreeMap<AgentId, AgentEntry>,
+    pub deactivations: BTreeMap<AgentId, Deactivation>,
+    pub maintenance: Maintenance,
     pub quotas: Vec<RoleQuota>,
     pub weights: Vec<(Role, f64)>,
 }
@@ -30,6 +34,20 @@ pub struct Registry {
 pub enum AgentEntry {
     Admitted(v1::AgentInfo),
     Unreachable { since: Timestamp },
+    Gone { since: Timestamp },
+}
+
+/// An operator has said that an agent gets no more work. That holds while it is unreachable too.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Deactivation {
+    pub drain: Option<v1::DrainInfo>,
+}
+
+/// A machine in the schedule is draining, unless it is down.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Maintenance {
+    pub schedule: v1::maintenance::Schedule,
+    pub down: Vec<v1::MachineId>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +64,10 @@ impl Registry {
             let damaged = |cause| RegistryError { key: key.clone(), cause };
             if let Some(id) = key.strip_prefix(AGENTS) {
                 registry.agents.insert(id.into(), encoding::decode(bytes).map_err(damaged)?);
+            } else if let Some(id) = key.strip_prefix(DEACTIVATIONS) {
+                registry.deactivations.insert(id.into(), encoding::decode(bytes).map_err(damaged)?);
+            } else if key == MAINTENANCE {
+                registry.maintenance = encoding::decode(bytes).map_err(damaged)?;
             } else if key.starts_with(QUOTAS) {
                 registry.quotas.push(encoding::decode(bytes).map_err(damaged)?);
             } else if key.starts_with(WEIGHTS) {
@@ -58,8 +80,13 @@ impl Registry {
 
 /// A change to the registry. It is answered once it is durable, and changes are answered in order.
 pub enum Change {
+    /// An agent that is gone loses its deactivation.
     PutAgent(AgentId, AgentEntry),
+    /// With its deactivation.
     ForgetAgent(AgentId),
+    /// `None` reactivates the agent.
+    PutDeactivation(AgentId, Option<Deactivation>),
+    PutMaintenance(Maintenance),
     PutQuotas(Vec<RoleQuota>),
     PutWeights(BTreeMap<Role, f64>),
 }
@@ -69,8 +96,8 @@ message!(
     about
         | it
         | match it {
-            Change::PutAgent(id, _) | Change::ForgetAgent(id) => tags!(id),
-            Change::PutQuotas(_) | Change::PutWeights(_) => Default::default(),
+            Change::PutAgent(id, _) | Change::ForgetAgent(id) | Change::PutDeactivation(id, _) => tags!(id),
+            Change::PutMaintenance(_) | Change::PutQuotas(_) | Change::PutWeights(_) => Default::default(),
         }
 );
 
@@ -87,8 +114,18 @@ impl Registrar {
 impl Handle<Change> for Registrar {
     fn handle(&mut self, change: Change) -> Later<()> {
         match change {
-            Change::PutAgent(id, entry) => self.journal.put(format!("{AGENTS}{id}"), &entry),
-            Change::ForgetAgent(id) => self.journal.delete(format!("{AGENTS}{id}")),
+            Change::PutAgent(id, entry) => {
+                if let AgentEntry::Gone { .. } = entry {
+                    self.journal.delete(format!("{DEACTIVATIONS}{id}"));
+                }
+                self.journal.put(format!("{AGENTS}{id}"), &entry)
+            }
+            Change::ForgetAgent(id) => {
+                [AGENTS, DEACTIVATIONS].iter().for_each(|kind| self.journal.delete(format!("{kind}{id}")))
+            }
+            Change::PutDeactivation(id, Some(entry)) => self.journal.put(format!("{DEACTIVATIONS}{id}"), &entry),
+            Change::PutDeactivation(id, None) => self.journal.delete(format!("{DEACTIVATIONS}{id}")),
+            Change::PutMaintenance(maintenance) => self.journal.put(MAINTENANCE.to_owned(), &maintenance),
             Change::PutQuotas(quotas) => quotas.iter().for_each(|entry @ RoleQuota(role, quota)| {
                 let key = format!("{QUOTAS}{role}");
                 if quota.is_empty() { self.journal.delete(key) } else { self.journal.put(key, entry) }

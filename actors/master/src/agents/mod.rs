@@ -103,7 +103,9 @@ impl Agents {
         let until = time::deadline(config.agent_reregister_timeout);
         let absence = |entry| match entry {
             AgentEntry::Admitted(info) => Absence::Awaited { info, until },
-            AgentEntry::Unreachable { since } => Absence::Unreachable { since, abandoned: Abandoned::default() },
+            AgentEntry::Unreachable { since } | AgentEntry::Gone { since } => {
+                Absence::Unreachable { since, abandoned: Abandoned::default() }
+            }
         };
         Self {
             known: Map::default(),
