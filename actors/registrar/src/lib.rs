@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 /// The version of the records below. Whoever opens the store refuses any other.
 pub const FORMAT: u32 = 1;
 const AGENTS: &str = "agents/";
-const DEACTIVATIONS: &str = "deactivations/";
+const DEACTIVATED: &str = "deactivated/";
 const MAINTENANCE: &str = "maintenance";
 const QUOTAS: &str = "quotas/";
 const WEIGHTS: &str = "weights/";
@@ -24,7 +24,8 @@ const WEIGHTS: &str = "weights/";
 #[derive(Clone, Debug, Default)]
 pub struct Registry {
     pub agents: BTreeMap<AgentId, AgentEntry>,
-    pub deactivations: BTreeMap<AgentId, Deactivation>,
+    /// Those that get no more work, even after they were unreachable, and how each is being drained.
+    pub deactivated: BTreeMap<AgentId, Option<v1::DrainInfo>>,
     pub maintenance: Maintenance,
     pub quotas: Vec<RoleQuota>,
     pub weights: Vec<(Role, f64)>,
@@ -35,12 +36,6 @@ pub enum AgentEntry {
     Admitted(v1::AgentInfo),
     Unreachable { since: Timestamp },
     Gone { since: Timestamp },
-}
-
-/// An operator has said that an agent gets no more work. That holds while it is unreachable too.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Deactivation {
-    pub drain: Option<v1::DrainInfo>,
 }
 
 /// A machine in the schedule is draining, unless it is down.
@@ -64,8 +59,8 @@ impl Registry {
             let damaged = |cause| RegistryError { key: key.clone(), cause };
             if let Some(id) = key.strip_prefix(AGENTS) {
                 registry.agents.insert(id.into(), encoding::decode(bytes).map_err(damaged)?);
-            } else if let Some(id) = key.strip_prefix(DEACTIVATIONS) {
-                registry.deactivations.insert(id.into(), encoding::decode(bytes).map_err(damaged)?);
+            } else if let Some(id) = key.strip_prefix(DEACTIVATED) {
+                registry.deactivated.insert(id.into(), encoding::decode(bytes).map_err(damaged)?);
             } else if key == MAINTENANCE {
                 registry.maintenance = encoding::decode(bytes).map_err(damaged)?;
             } else if key.starts_with(QUOTAS) {
@@ -84,8 +79,8 @@ pub enum Change {
     PutAgent(AgentId, AgentEntry),
     /// With its deactivation.
     ForgetAgent(AgentId),
-    /// `None` reactivates the agent.
-    PutDeactivation(AgentId, Option<Deactivation>),
+    Deactivate(AgentId, Option<v1::DrainInfo>),
+    Reactivate(AgentId),
     PutMaintenance(Maintenance),
     PutQuotas(Vec<RoleQuota>),
     PutWeights(BTreeMap<Role, f64>),
@@ -96,7 +91,8 @@ message!(
     about
         | it
         | match it {
-            Change::PutAgent(id, _) | Change::ForgetAgent(id) | Change::PutDeactivation(id, _) => tags!(id),
+            Change::PutAgent(id, _) | Change::ForgetAgent(id) | Change::Deactivate(id, _) | Change::Reactivate(id) =>
+                tags!(id),
             Change::PutMaintenance(_) | Change::PutQuotas(_) | Change::PutWeights(_) => Default::default(),
         }
 );
@@ -116,15 +112,15 @@ impl Handle<Change> for Registrar {
         match change {
             Change::PutAgent(id, entry) => {
                 if let AgentEntry::Gone { .. } = entry {
-                    self.journal.delete(format!("{DEACTIVATIONS}{id}"));
+                    self.journal.delete(format!("{DEACTIVATED}{id}"));
                 }
                 self.journal.put(format!("{AGENTS}{id}"), &entry)
             }
             Change::ForgetAgent(id) => {
-                [AGENTS, DEACTIVATIONS].iter().for_each(|kind| self.journal.delete(format!("{kind}{id}")))
+                [AGENTS, DEACTIVATED].iter().for_each(|kind| self.journal.delete(format!("{kind}{id}")))
             }
-            Change::PutDeactivation(id, Some(entry)) => self.journal.put(format!("{DEACTIVATIONS}{id}"), &entry),
-            Change::PutDeactivation(id, None) => self.journal.delete(format!("{DEACTIVATIONS}{id}")),
+            Change::Deactivate(id, drain) => self.journal.put(format!("{DEACTIVATED}{id}"), &drain),
+            Change::Reactivate(id) => self.journal.delete(format!("{DEACTIVATED}{id}")),
             Change::PutMaintenance(maintenance) => self.journal.put(MAINTENANCE.to_owned(), &maintenance),
             Change::PutQuotas(quotas) => quotas.iter().for_each(|entry @ RoleQuota(role, quota)| {
                 let key = format!("{QUOTAS}{role}");
