@@ -44,22 +44,15 @@ impl AgentApi {
                 let call::LaunchNestedContainer { container_id, command, container } =
                     required(call.launch_nested_container, "launch_nested_container")?;
                 let container_id = nested(container_id)?;
-                self.launch(
-                    caller,
-                    call::LaunchContainer { container_id, command, container, ..Default::default() },
-                    false,
-                )
-                .await
+                let launch = call::LaunchContainer { container_id, command, container, ..Default::default() };
+                self.launch(caller, launch, false).await
             }
             Type::LaunchNestedContainerSession => {
                 let call::LaunchNestedContainerSession { container_id, command, container } =
                     required(call.launch_nested_container_session, "launch_nested_container_session")?;
                 let container_id = nested(container_id)?;
-                self.open_session(
-                    caller,
-                    call::LaunchContainer { container_id, command, container, ..Default::default() },
-                )
-                .await
+                let launch = call::LaunchContainer { container_id, command, container, ..Default::default() };
+                self.open_session(caller, launch).await
             }
             Type::AttachContainerOutput => {
                 let id = required(call.attach_container_output, "attach_container_output")?.container_id;

@@ -86,10 +86,13 @@ impl Cast {
 /// The most tasks that one job becomes.
 const MAX_PIECES: u64 = 1_000_000;
 
+/// A size and model of agent, and how many there are.
+type AgentSize = (Quantities, Option<String>, u64);
+
 struct Tailor<'a> {
     agents: &'a [AgentSpec],
-    /// For each role and executor, the different sizes and models of agent that it can use, and how many there are of each.
-    sizes: BTreeMap<(Role, ExecutorKind), Vec<(Quantities, Option<String>, u64)>>,
+    /// For each role and executor, the agents that it can use.
+    sizes: BTreeMap<(Role, ExecutorKind), Vec<AgentSize>>,
     shapes: BTreeMap<String, Rc<Shape>>,
 }
 

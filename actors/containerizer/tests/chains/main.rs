@@ -1,5 +1,7 @@
 //! The launch and destroy chains on virtual time, with every step scripted.
 
+#![allow(clippy::unwrap_used, reason = "these are tests")]
+
 mod combinations;
 mod host;
 mod nesting;

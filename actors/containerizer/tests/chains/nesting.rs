@@ -1,7 +1,15 @@
 //! Nested, debug and standalone containers, and changes to one that runs.
 
-use mesolith_containerizer::messages::{LaunchCommand, List, Remove, RemoveError, Run, Signal, Update, Usage};
+use std::collections::BTreeMap;
+use std::path::Path;
 
+use mesolith_containerizer::LaunchError;
+use mesolith_containerizer::host::Identity;
+use mesolith_containerizer::messages::{LaunchCommand, List, Remove, RemoveError, Run, Signal, Update, Usage};
+use process::Node;
+use protocol::v1;
+
+use super::host::Host;
 use super::*;
 
 fn command(variables: &[(&str, &str)]) -> v1::CommandInfo {
