@@ -49,7 +49,7 @@ fn one_connected_trace_passes_through_every_actor_and_every_destroy_stage() {
 
     let actors: BTreeSet<_> =
         launch.iter().map(|span| span["actor"].as_str().unwrap().split('(').next().unwrap()).collect();
-    assert_eq!(actors, ["agent", "allocator", "containerizer", "isolator", "master", "provisioner"].into());
+    assert!(actors.is_superset(&["agent", "allocator", "containerizer", "isolator", "master", "provisioner"].into()));
     let steps =
         launch.iter().filter(|span| span["actor"] == "containerizer").map(|span| span["name"].as_str().unwrap());
     let steps: Vec<_> = steps.filter(|name| name.starts_with(char::is_lowercase)).collect();

@@ -39,6 +39,8 @@ struct Line {
     queue: mpsc::UnboundedSender<Outgoing>,
     /// Holds the queue back, behind the registration, until that is answered.
     awaiting_answer: Option<oneshot::Sender<()>>,
+    /// Each barrier in the queue holds a clone.
+    barriers: Rc<()>,
     silence_limit: Duration,
     _tasks: [Guard; 2],
 }
@@ -75,7 +77,12 @@ impl Session {
 
     /// Whatever is sent after this waits for `event`.
     pub fn hold_until(&self, event: impl Future<Output = ()> + 'static) {
-        self.enqueue(Outgoing::Barrier(event.boxed_local()));
+        let barrier = self.line.as_ref().map(|line| line.barriers.clone());
+        self.enqueue(Outgoing::Barrier(event.map(|()| drop(barrier)).boxed_local()));
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.line.as_ref().is_some_and(|line| Rc::strong_count(&line.barriers) > 1)
     }
 
     fn enqueue(&self, outgoing: Outgoing) {
@@ -195,7 +202,14 @@ impl Handle<Dialled> for Agent {
             self.cx.attach(inbox, move |event| FromMaster(generation, event)),
         ];
         let (awaiting_answer, silence_limit) = (Some(awaiting_answer), REGISTRATION_TIMEOUT);
-        self.session.line = Some(Line { direct: outbox, queue, awaiting_answer, silence_limit, _tasks: tasks });
+        self.session.line = Some(Line {
+            direct: outbox,
+            queue,
+            awaiting_answer,
+            barriers: Rc::default(),
+            silence_limit,
+            _tasks: tasks,
+        });
         self.session.hold_until(self.journal.synced());
         self.session.send(ToMaster::Register(Box::new(self.registration())));
         self.session.hold_until(answered.map(drop));

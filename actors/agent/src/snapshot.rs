@@ -42,6 +42,8 @@ pub struct Snapshot {
     pub address: std::net::SocketAddr,
     pub started: Timestamp,
     pub is_registered: bool,
+    /// Messages for the master wait for something, such as the disk.
+    pub holds_messages: bool,
     pub total: Resources,
     pub withheld: Resources,
     pub operations: Vec<Operation>,
@@ -155,6 +157,7 @@ impl Handle<GetSnapshot> for Agent {
             address: self.config.address,
             started: self.started,
             is_registered: self.session.is_registered(),
+            holds_messages: self.session.is_held(),
             total: self.total.clone(),
             withheld: self
                 .operations

@@ -138,7 +138,7 @@ impl Books {
             .for_each(|each| _ = executors.entry(&each.agent_id).or_default().insert(each.key()));
         for (number, books) in self.agents.iter().enumerate() {
             let Some(AgentBooks { snapshot, is_quiet: true }) =
-                books.as_ref().filter(|books| books.snapshot.is_registered)
+                books.as_ref().filter(|books| books.snapshot.is_registered && !books.snapshot.holds_messages)
             else {
                 continue;
             };
