@@ -7,6 +7,7 @@ mod cli;
 pub mod client;
 mod daemon;
 mod http;
+mod security;
 pub mod sim;
 mod text;
 mod trace;

@@ -92,10 +92,12 @@ impl<T> Answer<T> {
 }
 
 fn authorize(authorizer: &dyn Authorizer, caller: &Caller, action: Action<'_>) -> Result<(), ApiError> {
-    authorizer
-        .permits(caller, action)
-        .then_some(())
-        .ok_or_else(|| ApiError::Forbidden("the caller may not do this".into()))
+    let is_permitted = match (&caller.executor, action) {
+        (None, _) => authorizer.permits(caller, action),
+        (Some(claims), Action::ControlContainer(container)) => claims.controls(container),
+        (Some(_), _) => false,
+    };
+    is_permitted.then_some(()).ok_or_else(|| ApiError::Forbidden("the caller may not do this".into()))
 }
 
 fn required<T>(field: Option<T>, name: &'static str) -> Result<T, ApiError> {

@@ -18,6 +18,7 @@ use super::flags::{LogFlags, NetworkFlags};
 use crate::client::{http_client, parse_address};
 use crate::daemon::{self, AgentSite, FetcherFlags, ImageFlags, Instrumented, Listening, TraceFlags};
 use crate::http::{self, link::MasterDialer};
+use crate::security::AgentSecurityFlags;
 
 /// Run an agent, which runs tasks on this host
 ///
@@ -99,6 +100,8 @@ pub struct Args {
     #[command(flatten)]
     sandboxes: daemon::SandboxFlags,
     #[command(flatten)]
+    security: AgentSecurityFlags,
+    #[command(flatten)]
     network: NetworkFlags,
     #[command(flatten)]
     log: LogFlags,
@@ -119,6 +122,8 @@ pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
     let config = args.config()?;
     let runtime_dir = args.runtime_dir.map_or_else(|| Ok(config.work_dir.join("run")), std::path::absolute)?;
     args.log.start("agent")?;
+    let (gate, credential) = (args.security.gate()?, args.security.credential()?);
+    let config = agent::Config { notary: gate.notary(), ..config };
     daemon::run(async {
         let stop = daemon::stop_requested()?;
         let Listening { listener, address, hostname } = args.network.endpoint(args.port).listen().await?;
@@ -130,17 +135,17 @@ pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
             provider_config_dir: args.resource_provider_config_dir,
             collection: Some(args.sandboxes.collection()),
             is_durable: true,
-            master: Rc::new(MasterDialer { http: http_client(), master }),
+            master: Rc::new(MasterDialer { http: http_client(&master, None)?, master, credential }),
         };
         let agent = Instrumented::new("agent", args.trace)?;
         let resources = config.resources.clone();
         let (api, halted) = daemon::start_agent(&agent, agent::Config { address, hostname, ..config }, site)?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!("agent listening at {address}, with {resources}");
-        process::detach(http::serve_agent(listener, api));
+        process::detach(http::serve_agent(listener, api, gate));
         tokio::select! {
             biased;
-            Ok(error) = halted => return Err(error.into()),
+            Ok(error) = halted => return Err(Failure::from(error)),
             () = stop => {}
         }
         daemon::flush_spans(&agent.instruments).await;

@@ -18,7 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::Failure;
 use super::task::{TaskName, agent_of, container_of, show};
-use crate::client::{Client, Error, OverHttp};
+use crate::client::{Client, Error};
 use crate::daemon;
 
 /// What a terminal takes for the end of input.
@@ -84,7 +84,7 @@ fn is_broken_pipe(error: &io::Error) -> bool {
 impl Args {
     /// Resolves when all the output is written. Dropping it kills the command.
     async fn converse(&self, agent: &str, id: &v1::ContainerId) -> Result<(), Failure> {
-        let http = OverHttp::new(&self.task.master.master)?;
+        let http = self.task.master.over_http()?;
         let resizes = if self.tty { resizes()?.boxed() } else { stream::empty().boxed() };
         let mut output = pin!(http.open_session(agent, self.session(id.clone())).await?);
         let _raw = (self.tty && self.interactive && io::stdin().is_terminal()).then(RawMode::enter).transpose()?;

@@ -4,7 +4,6 @@ use std::process::ExitCode;
 
 use super::Failure;
 use crate::api::leaks::{Leak, Ledger, Step};
-use crate::client::OverHttp;
 use crate::daemon;
 use crate::text::{columns, print_line, printable};
 
@@ -28,11 +27,13 @@ pub struct Args {
     /// Print the answer as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    login: super::Login,
 }
 
 pub fn main(args: &Args) -> Result<ExitCode, Failure> {
     daemon::run(async {
-        let (agent, chosen) = (OverHttp::new(&args.agent)?, args.container.as_deref());
+        let (agent, chosen) = (args.login.to(&args.agent)?, args.container.as_deref());
         let mut ledger: Ledger = if args.retry {
             agent.post_json("/mesolith/leaks/retry", &[("container", chosen)]).await?
         } else {

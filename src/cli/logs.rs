@@ -42,7 +42,7 @@ pub fn main(args: &Args) -> Result<ExitCode, Failure> {
 }
 
 async fn print(Args { follow, task: name }: &Args) -> Result<(), Failure> {
-    let (client, http) = (name.master.client()?, OverHttp::new(&name.master.master)?);
+    let (client, http) = (name.master.client()?, name.master.over_http()?);
     let mut task = name.find(&client).await?;
     while *follow && task.state() == TaskState::TaskStaging {
         time::sleep(END_POLL).await;

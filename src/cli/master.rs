@@ -9,6 +9,7 @@ use super::Failure;
 use super::flags::{LogFlags, NetworkFlags};
 use crate::daemon::{self, Instrumented, Listening, MasterFlags, TraceFlags};
 use crate::http;
+use crate::security::MasterSecurityFlags;
 
 /// Run a master, which offers its agents' resources to frameworks
 ///
@@ -31,6 +32,8 @@ pub struct Args {
     port: u16,
     #[command(flatten)]
     cluster: MasterFlags,
+    #[command(flatten)]
+    security: MasterSecurityFlags,
     #[command(flatten)]
     network: NetworkFlags,
     #[command(flatten)]
@@ -55,14 +58,16 @@ pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
         _ => Some(daemon::prepare_work_dir(&args.work_dir.ok_or("--work_dir is required")?)?),
     };
     args.log.start("master")?;
+    let mut gate = args.security.gate()?;
     daemon::run(async {
         let stop = daemon::stop_requested()?;
         let Listening { listener, address, hostname } = args.network.endpoint(args.port).listen().await?;
+        gate.hostnames.push(hostname.clone());
         let master = Instrumented::new("master", args.trace)?;
         let api = daemon::start_master(&master, master::Config { address, hostname, ..config }, work_dir.as_deref())?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!("master listening at {address}");
-        process::detach(http::serve_master(listener, api));
+        process::detach(http::serve_master(listener, api, gate));
         stop.await;
         daemon::flush_spans(&master.instruments).await;
         Ok(ExitCode::SUCCESS)

@@ -5,6 +5,7 @@ mod exec;
 mod flags;
 mod leaks;
 mod local;
+mod login;
 mod logs;
 mod master;
 mod run;
@@ -18,7 +19,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::client::{self, Client};
+use self::login::Login;
+use crate::client::{Client, OverHttp};
 use crate::text::one_line;
 
 type Failure = Box<dyn std::error::Error>;
@@ -39,7 +41,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    Run(run::Args),
+    Run(Box<run::Args>),
     Exec(exec::Args),
     Logs(logs::Args),
     Local(local::Args),
@@ -64,11 +66,17 @@ struct MasterAddress {
         default_value = "127.0.0.1:5050"
     )]
     master: String,
+    #[command(flatten)]
+    login: Login,
 }
 
 impl MasterAddress {
-    fn client(&self) -> Result<Client, client::Error> {
-        Client::new(&self.master)
+    fn client(&self) -> Result<Client, Failure> {
+        self.over_http().map(Client::over)
+    }
+
+    fn over_http(&self) -> Result<OverHttp, Failure> {
+        self.login.to(&self.master)
     }
 }
 
@@ -92,7 +100,7 @@ fn execute() -> Result<ExitCode, Failure> {
         Err(help) => help.exit(),
     };
     match cli.command {
-        Command::Run(args) => run::main(args),
+        Command::Run(args) => run::main(*args),
         Command::Exec(args) => exec::main(&args),
         Command::Logs(args) => logs::main(&args),
         Command::Local(args) => local::main(args),

@@ -98,8 +98,11 @@ mod tests {
             ("db.2", "", TaskRunning),
         ];
         let choose = |wanted: &str| {
-            let name =
-                TaskName { task: wanted.into(), framework: None, master: MasterAddress { master: String::new() } };
+            let name = TaskName {
+                task: wanted.into(),
+                framework: None,
+                master: MasterAddress { master: String::new(), login: Default::default() },
+            };
             name.choose(tasks.map(|(id, name, state)| task(id, name, state)).into())
                 .map(|task| task.task_id.to_string())
         };

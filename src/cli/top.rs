@@ -8,7 +8,6 @@ use process::time;
 use protocol::duration;
 
 use super::{Failure, MasterAddress};
-use crate::client::OverHttp;
 use crate::daemon;
 use crate::text::{columns, print_line, printable};
 use crate::trace::brief;
@@ -38,7 +37,7 @@ pub struct Args {
 pub fn main(args: &Args) -> Result<ExitCode, Failure> {
     daemon::run(async {
         let address = args.daemon.as_ref().unwrap_or(&args.master.master);
-        let daemon = OverHttp::new(address)?;
+        let daemon = args.master.login.to(address)?;
         let totals = async || daemon.get_json::<Totals>(None, "/mesolith/actors", &[]).await;
         let mut before = totals().await?;
         if args.json || !std::io::stdout().is_terminal() {

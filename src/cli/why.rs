@@ -4,7 +4,6 @@ use std::process::ExitCode;
 
 use super::{Failure, MasterAddress};
 use crate::api::why::{Reason, Why};
-use crate::client::OverHttp;
 use crate::daemon;
 use crate::text::{columns, print_line, printable};
 
@@ -27,9 +26,8 @@ pub struct Args {
 
 pub fn main(args: &Args) -> Result<ExitCode, Failure> {
     daemon::run(async {
-        let why: Why = OverHttp::new(&args.master.master)?
-            .get_json(None, "/mesolith/why", &[("framework", Some(&args.framework))])
-            .await?;
+        let why: Why =
+            args.master.over_http()?.get_json(None, "/mesolith/why", &[("framework", Some(&args.framework))]).await?;
         print_line(if args.json { serde_json::to_string_pretty(&why)? } else { text(&why) })?;
         Ok(ExitCode::SUCCESS)
     })

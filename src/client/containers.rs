@@ -9,7 +9,7 @@ use reqwest::{Body, StatusCode, header};
 use tokio_util::codec::FramedRead;
 use tokio_util::io::StreamReader;
 
-use super::over_http::{ENCODING, OPERATOR, OverHttp, QUERY_TIMEOUT, accepted, parse_address, send, unreachable};
+use super::over_http::{ENCODING, OPERATOR, OverHttp, QUERY_TIMEOUT, accepted, send, unreachable};
 use super::v1::agent::call::{self, attach_container_input::Type as Part};
 use super::v1::agent::{Call, ProcessIo};
 use super::{Error, v1};
@@ -22,7 +22,7 @@ impl OverHttp {
         agent: &str,
         session: call::LaunchNestedContainerSession,
     ) -> Result<impl Stream<Item = Result<ProcessIo, Error>> + use<>, Error> {
-        let (agent, r#type) = (parse_address(agent)?, Some(call::Type::LaunchNestedContainerSession.into()));
+        let (agent, r#type) = (self.agent(agent)?, Some(call::Type::LaunchNestedContainerSession.into()));
         let call = Call { r#type, launch_nested_container_session: Some(session), ..Call::default() };
         let response = send(&agent, self.post(&agent, OPERATOR, &call)).await?;
         if response.status() == StatusCode::ACCEPTED {
@@ -55,7 +55,7 @@ impl OverHttp {
         };
         let first = stream::iter([frame(Part::ContainerId, Some(container), None)]);
         let body = Body::wrap_stream(first.chain(input.map(move |record| frame(Part::ProcessIo, None, Some(record)))));
-        let mut url = parse_address(agent)?;
+        let mut url = self.agent(agent)?;
         url.set_path(OPERATOR);
         let request = self.http.post(url.clone()).header(header::CONTENT_TYPE, recordio::MEDIA_TYPE);
         let request = request.header(recordio::CONTENT_TYPE_HEADER, ENCODING.media_type()).body(body);
@@ -64,7 +64,7 @@ impl OverHttp {
 
     /// The next piece of the log at `path` in the agent's files API.
     pub async fn read_log(&self, agent: &str, path: &str, cursor: Option<&str>) -> Result<Piece, Error> {
-        let mut url = parse_address(agent)?;
+        let mut url = self.agent(agent)?;
         url.set_path("/mesolith/log");
         url.query_pairs_mut().append_pair("path", path).extend_pairs(cursor.map(|cursor| ("cursor", cursor)));
         let response = send(&url, self.http.get(url.clone()).timeout(QUERY_TIMEOUT)).await?;

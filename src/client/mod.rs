@@ -44,6 +44,7 @@ pub use protocol::v1;
 use provisioner::Pull;
 pub use scheduler::{Event, Scheduler};
 
+use crate::security::Credential;
 use crate::trace::{Query, Recording};
 
 /// Why a call failed, or a subscription ended.
@@ -53,6 +54,9 @@ pub enum Error {
     /// The text is no master's address.
     #[error("{0:?} is not of the form HOST:PORT")]
     Address(String),
+    /// The `LIBPROCESS_SSL_*` variables, or the files that they name, cannot be used.
+    #[error("{0}")]
+    Tls(String),
     /// The daemon could not be reached, or its answer could not be read. The call may have taken effect.
     #[error("no answer from {daemon}: {cause}")]
     #[non_exhaustive]
@@ -103,8 +107,16 @@ pub struct Client(Arc<dyn Transport>);
 
 impl Client {
     /// A client of the master at `HOST:PORT`. Nothing is sent until the first call.
+    ///
+    /// It uses TLS if the address starts with `https://`, or if libprocess's `LIBPROCESS_SSL_*` variables say so.
     pub fn new(master: &str) -> Result<Self, Error> {
-        Ok(Self::over(OverHttp::new(master)?))
+        Ok(Self::over(OverHttp::new(master, None)?))
+    }
+
+    /// Like [`Client::new`], for a cluster that asks for HTTP Basic authentication.
+    pub fn with_credential(master: &str, principal: &str, secret: &str) -> Result<Self, Error> {
+        let credential = Credential { principal: principal.to_owned(), secret: secret.to_owned() };
+        Ok(Self::over(OverHttp::new(master, Some(&credential))?))
     }
 
     pub(crate) fn over(transport: impl Transport + 'static) -> Self {

@@ -2,14 +2,19 @@
 
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use protocol::wire::{Encoding, Shaped, recordio};
-use reqwest::{RequestBuilder, Response, Url, header};
+use reqwest::header::{self, HeaderValue};
+use reqwest::{RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 use tokio_util::codec::FramedRead;
 use tokio_util::io::StreamReader;
 
 use super::{Error, Events, Reply, Transport, v1};
+use crate::security::Credential;
+use crate::security::tls::{Settings, TlsError};
 use crate::trace::{Query, Recording};
 
 pub const STREAM_ID_HEADER: &str = "Mesos-Stream-Id";
@@ -21,23 +26,40 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Daemons are inside the cluster, so no proxy stands before them.
-pub fn http_client() -> reqwest::Client {
-    let builder = transfer::web::direct_client().connect_timeout(CONNECT_TIMEOUT);
-    builder.build().expect("a client with no certificates and no proxy has nothing that can fail")
+/// For `daemon` and its peers. They are inside the cluster, so no proxy stands before them.
+pub fn http_client(daemon: &Url, credential: Option<&Credential>) -> Result<reqwest::Client, Error> {
+    let mut builder = transfer::web::direct_client().connect_timeout(CONNECT_TIMEOUT);
+    if daemon.scheme() == "https" {
+        builder = builder.tls_backend_preconfigured(Settings::from_environment()?.client()?);
+    }
+    if let Some(Credential { principal, secret }) = credential {
+        let basic = format!("Basic {}", BASE64.encode(format!("{principal}:{secret}")));
+        let mut value = HeaderValue::try_from(basic).expect("base64 is fit for a header");
+        value.set_sensitive(true);
+        builder = builder.default_headers([(header::AUTHORIZATION, value)].into_iter().collect());
+    }
+    builder.build().map_err(|error| unreachable(daemon, &error))
 }
 
-/// Reads `HOST:PORT`, also as Mesos's `master@HOST:PORT` and as a URL.
+impl From<TlsError> for Error {
+    fn from(error: TlsError) -> Self {
+        Self::Tls(error.to_string())
+    }
+}
+
+/// Reads `HOST:PORT`, also as Mesos's `master@HOST:PORT` and as a URL. With no scheme, the environment decides on TLS.
 pub fn parse_address(text: &str) -> Result<Url, Error> {
-    let address = text.trim();
-    let address = address.strip_prefix("http://").unwrap_or(address).trim_end_matches('/');
-    let address = address.split_once('@').map_or(address, |(_, address)| address);
+    parse_with_scheme(text, if Settings::from_environment()?.is_enabled { "https" } else { "http" })
+}
+
+fn parse_with_scheme(text: &str, scheme: &str) -> Result<Url, Error> {
+    let (scheme, address) = text.trim().split_once("://").unwrap_or((scheme, text.trim()));
+    // What stands before the host is a process's name, or a password that must not be shown.
+    let address = address.rsplit('@').next().unwrap_or_default().trim_end_matches('/');
     let has_port = address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    let url = Url::parse(&format!("http://{address}"))
-        .ok()
-        .filter(|url| has_port && url.path() == "/" && !text.starts_with("zk://"));
-    // A ZooKeeper URL may hold a password.
-    url.ok_or_else(|| Error::Address(if text.starts_with("zk://") { "zk://..." } else { text }.to_owned()))
+    let url = Url::parse(&format!("{scheme}://{address}")).ok();
+    url.filter(|url| has_port && url.path() == "/" && matches!(url.scheme(), "http" | "https"))
+        .ok_or_else(|| Error::Address(address.to_owned()))
 }
 
 /// The innermost error, which for an HTTP client is the one that says something.
@@ -55,8 +77,14 @@ pub struct OverHttp {
 }
 
 impl OverHttp {
-    pub fn new(master: &str) -> Result<Self, Error> {
-        Ok(Self { http: http_client(), master: parse_address(master)? })
+    pub fn new(master: &str, credential: Option<&Credential>) -> Result<Self, Error> {
+        let master = parse_address(master)?;
+        Ok(Self { http: http_client(&master, credential)?, master })
+    }
+
+    /// An agent is reached in the same way as its master.
+    pub(super) fn agent(&self, address: &str) -> Result<Url, Error> {
+        parse_with_scheme(address, self.master.scheme())
     }
 
     pub(super) fn post(&self, daemon: &Url, path: &str, call: &impl Shaped) -> RequestBuilder {
@@ -77,7 +105,7 @@ impl OverHttp {
         path: &str,
         query: &[(&str, Option<&str>)],
     ) -> Result<T, Error> {
-        let daemon = agent.map_or_else(|| Ok(self.master.clone()), parse_address)?;
+        let daemon = agent.map_or_else(|| Ok(self.master.clone()), |agent| self.agent(agent))?;
         json_from(daemon, path, query, |url| self.http.get(url).timeout(QUERY_TIMEOUT)).await
     }
 
@@ -160,7 +188,7 @@ impl Transport for OverHttp {
     }
 
     fn operate_agent<'a>(&'a self, agent: &'a str, call: v1::agent::Call) -> Reply<'a, v1::agent::Response> {
-        async move { self.ask(&parse_address(agent)?, call).await }.boxed()
+        async move { self.ask(&self.agent(agent)?, call).await }.boxed()
     }
 }
 
@@ -173,7 +201,8 @@ mod tests {
         for good in ["host:5050", "master@host:5050", "http://host:5050/", " host:5050\n"] {
             assert_eq!(parse_address(good).unwrap().as_str(), "http://host:5050/");
         }
-        for bad in ["", "host", "host:port", "host:5050/path", "https://host:5050"] {
+        assert_eq!(parse_address("https://host:5050").unwrap().scheme(), "https");
+        for bad in ["", "host", "host:port", "host:5050/path", "ftp://host:5050"] {
             assert!(parse_address(bad).is_err(), "{bad}");
         }
         assert!(!parse_address("zk://user:hunter2@host:2181").unwrap_err().to_string().contains("hunter2"));

@@ -77,7 +77,7 @@ pub struct IsolationFlags {
     #[arg(long, value_name = "DIR")]
     seccomp_config_dir: Option<PathBuf>,
     /// The profile of a task that names none
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "NAME")]
     seccomp_profile_name: Option<String>,
     /// A folder with a CNI configuration for each named network
     #[arg(long, value_name = "DIR")]

@@ -17,11 +17,14 @@ use serde::de::DeserializeOwned;
 use tokio_util::codec::FramedRead;
 use tokio_util::io::StreamReader;
 
+use super::allowance::{Allowance, Exhausted};
 use super::routes::Outcome;
 use crate::api::{Answer, ApiError};
 
 /// The largest request body, in bytes.
 const MAX_BODY: usize = 64 << 20;
+/// The most memory that a call may take once it is read.
+const MAX_WEIGHT: usize = 256 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// A body larger than this is parsed off the actors' thread.
 const LARGE_BODY: usize = 256 << 10;
@@ -45,6 +48,10 @@ pub enum HttpError {
     StrayMessageAccept,
     #[error("the body is larger than 64 MiB")]
     TooLarge,
+    #[error("the call has so many parts that it would take more than 256 MiB of memory; split it")]
+    TooHeavy,
+    #[error(transparent)]
+    Exhausted(#[from] Exhausted),
     #[error("the body did not arrive: {0}")]
     Slow(#[from] time::TimedOut),
 }
@@ -57,7 +64,8 @@ impl HttpError {
             Self::NotPost => StatusCode::METHOD_NOT_ALLOWED,
             Self::ContentType(_) | Self::StreamedCall => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::NotAcceptable(_) | Self::StrayMessageAccept => StatusCode::NOT_ACCEPTABLE,
-            Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TooLarge | Self::TooHeavy => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::Exhausted(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Slow(_) => StatusCode::REQUEST_TIMEOUT,
         });
         if matches!(self, Self::NotPost) {
@@ -73,12 +81,13 @@ impl HttpError {
 pub struct Exchange {
     request: HttpRequest,
     payload: Option<web::Payload>,
+    allowance: Allowance,
     pub caller: Caller,
 }
 
 impl Exchange {
     pub fn new(request: HttpRequest, payload: web::Payload) -> Self {
-        Self { request, payload: Some(payload), caller: Caller::default() }
+        Self { request, payload: Some(payload), allowance: Allowance::default(), caller: Caller::default() }
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -102,11 +111,16 @@ impl Exchange {
             return Err(HttpError::NotPost);
         }
         let encoding = self.encoding_in("Content-Type")?;
-        Ok(if body.len() > LARGE_BODY {
-            process::blocking(move || encoding.decode(&body)).await
-        } else {
-            encoding.decode(&body)
-        }?)
+        self.decode(encoding, body).await
+    }
+
+    async fn decode<M: Shaped + 'static>(&mut self, encoding: Encoding, body: Bytes) -> Result<M, HttpError> {
+        let weight = examine(body.clone(), move |body| encoding.weigh::<M>(body)).await;
+        if weight > MAX_WEIGHT {
+            return Err(HttpError::TooHeavy);
+        }
+        self.allowance.grow(weight)?;
+        Ok(examine(body, move |body| encoding.decode(body)).await?)
     }
 
     fn encoding_in(&self, name: &'static str) -> Result<Encoding, HttpError> {
@@ -147,10 +161,19 @@ impl Exchange {
         {
             return Err(HttpError::TooLarge);
         }
-        let Some(payload) = self.payload.take() else { return Ok(Bytes::new()) };
-        let body =
-            time::within(BODY_TIMEOUT, payload.to_bytes_limited(MAX_BODY)).await?.map_err(|_| HttpError::TooLarge)?;
-        Ok(body.map_err(|error| ApiError::invalid(error.to_string()))?)
+        let Some(mut payload) = self.payload.take() else { return Ok(Bytes::new()) };
+        let receive = async {
+            let mut body = Vec::new();
+            while let Some(chunk) = payload.try_next().await.map_err(|error| ApiError::invalid(error.to_string()))? {
+                if body.len() + chunk.len() > MAX_BODY {
+                    return Err(HttpError::TooLarge);
+                }
+                self.allowance.grow(chunk.len())?;
+                body.extend_from_slice(&chunk);
+            }
+            Ok(body.into())
+        };
+        time::within(BODY_TIMEOUT, receive).await?
     }
 
     /// The encoding to answer in. JSON wins a tie.
@@ -181,6 +204,10 @@ impl Exchange {
             .find_map(|wanted| ranges.iter().find(|range| range.item.essence_str() == wanted));
         most_specific.map_or(self.header(name).is_none_or(str::is_empty), |range| range.quality > Quality::ZERO)
     }
+}
+
+async fn examine<T: Send + 'static>(body: Bytes, read: impl FnOnce(&[u8]) -> T + Send + 'static) -> T {
+    if body.len() > LARGE_BODY { process::blocking(move || read(&body)).await } else { read(&body) }
 }
 
 /// Finishes an answer and turns it into bytes, both off the actors' thread if there is work to it.

@@ -1,74 +1,104 @@
 //! The link between master and agent: an HTTP Upgrade on the master's ordinary port, and frames from then on.
+//!
+//! An agent with a credential names its principal in the request. The master's consent then carries a challenge, the
+//! agent sends an HMAC of it under its secret, and the master answers with one byte, all before the first frame.
 
 use std::io;
+use std::rc::Rc;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, stream};
 use process::link::{self, Dialer, Link, transport};
 use process::{detach, time};
 use protocol::authorization::Caller;
 use protocol::link::{PATH, PROTOCOL, ToAgent, ToMaster};
-use reqwest::{StatusCode, Url, header};
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use reqwest::{StatusCode, Upgraded, Url, header};
+use ring::hmac;
+use ring::rand::{SecureRandom, SystemRandom};
+use subtle::ConstantTimeEq;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use super::server::Connection;
 use crate::api::MasterApi;
 use crate::client::root_cause;
+use crate::security::{Credential, Gate};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEAD: u64 = 16 << 10;
+const PRINCIPAL_HEADER: &str = "Mesolith-Principal";
+const CHALLENGE_HEADER: &str = "Mesolith-Challenge";
 
-pub(super) async fn accept(connection: Connection, api: MasterApi) {
+pub(super) async fn accept(connection: Connection, api: MasterApi, gate: Rc<Gate>) {
     let serve = async {
         let mut connection = BufReader::new(connection);
-        if !time::within(HANDSHAKE_TIMEOUT, asks_for_our_protocol(&mut connection)).await?? {
-            let refusal = format!(
-                "HTTP/1.1 426 Upgrade Required\r\nUpgrade: {PROTOCOL}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
-            );
-            return Ok(connection.write_all(refusal.as_bytes()).await?);
-        }
-        let consent = format!("HTTP/1.1 101 Switching Protocols\r\nUpgrade: {PROTOCOL}\r\nConnection: Upgrade\r\n\r\n");
-        connection.write_all(consent.as_bytes()).await?;
+        let caller = time::within(HANDSHAKE_TIMEOUT, welcome(&mut connection, &gate)).await??;
         // A link that is refused is dropped, which its agent sees as an exit.
-        transport::accept(connection, |link| _ = api.connect_agent(&Caller::default(), link)).await
+        transport::accept(connection, |link| _ = api.connect_agent(&caller, link)).await
     };
     serve.await.unwrap_or_else(|error| tracing::warn!("an agent's connection has ended: {error}"));
 }
 
-async fn asks_for_our_protocol(connection: &mut (impl AsyncBufRead + Unpin)) -> io::Result<bool> {
+async fn welcome(connection: &mut BufReader<Connection>, gate: &Gate) -> io::Result<Caller> {
     let (mut head, mut limited) = (Vec::new(), connection.take(MAX_HEAD));
     while !head.ends_with(b"\r\n\r\n") && limited.read_until(b'\n', &mut head).await? > 0 {}
     let mut headers = [httparse::EMPTY_HEADER; 64];
     let mut request = httparse::Request::new(&mut headers);
     request.parse(&head).map_err(io::Error::other)?;
-    Ok(request
-        .headers
-        .iter()
-        .any(|header| header.name.eq_ignore_ascii_case("upgrade") && header.value == PROTOCOL.as_bytes()))
+    let header = |name| request.headers.iter().find(|each| each.name.eq_ignore_ascii_case(name)).map(|it| it.value);
+    if header("upgrade") != Some(PROTOCOL.as_bytes()) {
+        answer(connection, "426 Upgrade Required", "Connection: close\r\nContent-Length: 0").await?;
+        return Err(io::Error::other(format!("it does not speak {PROTOCOL}")));
+    }
+    match header(PRINCIPAL_HEADER).and_then(|name| String::from_utf8(BASE64.decode(name).ok()?).ok()) {
+        Some(principal) => challenge(connection, &principal, gate).await.map(|()| Caller::named(&principal)),
+        None if gate.requires_agents => {
+            answer(connection, "401 Unauthorized", "Connection: close\r\nContent-Length: 0").await?;
+            Err(io::Error::other("it has no --credential"))
+        }
+        None => answer(connection, "101 Switching Protocols", "Connection: Upgrade").await.map(|()| Caller::default()),
+    }
+}
+
+async fn challenge(connection: &mut BufReader<Connection>, principal: &str, gate: &Gate) -> io::Result<()> {
+    let (mut nonce, mut given) = ([0; 32], [0; 32]);
+    SystemRandom::new().fill(&mut nonce).map_err(|_| io::Error::other("the kernel gives no random numbers"))?;
+    let nonce = BASE64.encode(nonce);
+    answer(connection, "101 Switching Protocols", &format!("Connection: Upgrade\r\n{CHALLENGE_HEADER}: {nonce}"))
+        .await?;
+    connection.read_exact(&mut given).await?;
+    let secret = gate.credentials().secret_of(principal);
+    let expected = proof(principal, secret.unwrap_or_default(), nonce.as_bytes());
+    let is_proven = bool::from(expected.as_ref().ct_eq(&given)) & secret.is_some();
+    connection.write_u8(is_proven.into()).await?;
+    connection.flush().await?;
+    is_proven.then_some(()).ok_or_else(|| io::Error::other(format!("it is not {principal:?}, as it claims")))
+}
+
+fn proof(principal: &str, secret: &[u8], nonce: &[u8]) -> hmac::Tag {
+    let message = [PROTOCOL.as_bytes(), nonce, principal.as_bytes()].join(&0);
+    hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), &message)
+}
+
+async fn answer(connection: &mut BufReader<Connection>, status: &str, headers: &str) -> io::Result<()> {
+    connection.write_all(format!("HTTP/1.1 {status}\r\nUpgrade: {PROTOCOL}\r\n{headers}\r\n\r\n").as_bytes()).await?;
+    connection.flush().await
 }
 
 /// Dials a master over TCP.
 pub struct MasterDialer {
     pub http: reqwest::Client,
     pub master: Url,
+    pub credential: Option<Credential>,
 }
 
 impl Dialer<ToMaster, ToAgent> for MasterDialer {
     fn dial(&self) -> LocalBoxFuture<'static, io::Result<Link<ToMaster, ToAgent>>> {
-        let (mut url, master) = (self.master.clone(), self.master.authority().to_owned());
-        url.set_path(PATH);
-        let request = self.http.get(url).header(header::CONNECTION, "Upgrade").header(header::UPGRADE, PROTOCOL).send();
+        let (http, master, credential) = (self.http.clone(), self.master.clone(), self.credential.clone());
         async move {
-            let failed = |error: reqwest::Error| io::Error::other(format!("{master}: {}", root_cause(&error)));
-            let response = request.await.map_err(failed)?;
-            if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-                return Err(io::Error::other(format!(
-                    "{master} answered {}, so it is no master that speaks {PROTOCOL}",
-                    response.status()
-                )));
-            }
-            let (connection, (near, far)) = (response.upgrade().await.map_err(failed)?, link::pair());
+            let (connection, (near, far)) = (dial(&http, master, credential.as_ref()).await?, link::pair());
             let carried = transport::dial(connection, stream::iter([far]));
             detach(carried.map(|ended| {
                 ended.unwrap_or_else(|error| tracing::warn!("the link to the master has failed: {error}"))
@@ -77,4 +107,32 @@ impl Dialer<ToMaster, ToAgent> for MasterDialer {
         }
         .boxed_local()
     }
+}
+
+/// A connection that is ready for frames. A credential that the master rejects gives `PermissionDenied`.
+pub async fn dial(http: &reqwest::Client, mut url: Url, credential: Option<&Credential>) -> io::Result<Upgraded> {
+    let master = url.authority().to_owned();
+    let failed = |error: reqwest::Error| io::Error::other(format!("{master}: {}", root_cause(&error)));
+    url.set_path(PATH);
+    let mut request = http.get(url).header(header::CONNECTION, "Upgrade").header(header::UPGRADE, PROTOCOL);
+    if let Some(credential) = credential {
+        request = request.header(PRINCIPAL_HEADER, BASE64.encode(&credential.principal));
+    }
+    let response = request.send().await.map_err(failed)?;
+    match response.status() {
+        StatusCode::SWITCHING_PROTOCOLS => {}
+        StatusCode::UNAUTHORIZED => return Err(io::Error::other(format!("{master} wants a --credential"))),
+        other => return Err(io::Error::other(format!("{master} answered {other} to a request for {PROTOCOL}"))),
+    }
+    let nonce = response.headers().get(CHALLENGE_HEADER).cloned();
+    let mut connection = response.upgrade().await.map_err(failed)?;
+    if let Some((Credential { principal, secret }, nonce)) = credential.zip(nonce) {
+        connection.write_all(proof(principal, secret.as_bytes(), nonce.as_bytes()).as_ref()).await?;
+        connection.flush().await?;
+        if connection.read_u8().await? == 0 {
+            let cause = format!("{master} does not know {principal:?} by the secret in --credential");
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
+        }
+    }
+    Ok(connection)
 }

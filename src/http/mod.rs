@@ -1,8 +1,12 @@
 //! The APIs over HTTP.
 
 mod agent;
+mod allowance;
+mod authentication;
+mod browsers;
 mod containers;
 mod exchange;
+mod impatient;
 pub mod link;
 mod master;
 mod routes;

@@ -6,6 +6,7 @@ use actix_web::{HttpRequest, HttpResponse, web};
 use futures::future::LocalBoxFuture;
 use process::trace;
 
+use super::authentication::{self, Realm};
 use super::exchange::{Exchange, HttpError};
 use crate::api::ApiError;
 
@@ -30,8 +31,13 @@ pub struct Router<A: 'static> {
 impl<A> Router<A> {
     pub async fn respond(self: Rc<Self>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
         let outcome = match self.find(request.match_info().as_str()) {
-            Some(handler) => {
-                let exchange = Exchange::new(request, payload);
+            Some((route, handler)) => {
+                let caller = match authentication::caller(&request, realm_of(route)) {
+                    Ok(caller) => caller,
+                    Err(refusal) => return refusal.into_response(),
+                };
+                let mut exchange = Exchange::new(request, payload);
+                exchange.caller = caller;
                 trace::scoped(
                     exchange.header("traceparent").and_then(trace::Context::from_traceparent),
                     handler(&self.api, exchange),
@@ -47,15 +53,21 @@ impl<A> Router<A> {
     }
 
     /// The route that is the longest prefix of `path`.
-    fn find(&self, path: &str) -> Option<Handler<A>> {
+    fn find(&self, path: &str) -> Option<(&'static str, Handler<A>)> {
         let below = |path: &'_ str, prefix: &str| {
             path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
         let path = if below(path, self.process) { &path[self.process.len()..] } else { path };
-        self.routes
-            .iter()
-            .filter(|(route, _)| below(path, route))
-            .max_by_key(|(route, _)| route.len())
-            .map(|(_, handler)| *handler)
+        self.routes.iter().filter(|(route, _)| below(path, route)).max_by_key(|(route, _)| route.len()).copied()
+    }
+}
+
+fn realm_of(route: &str) -> Realm {
+    match route {
+        "/health" | "/version" => Realm::Open,
+        "/api/v1" | "/mesolith/leaks/retry" => Realm::ReadWrite,
+        "/api/v1/scheduler" => Realm::Scheduler,
+        "/api/v1/executor" => Realm::Executor,
+        _ => Realm::ReadOnly,
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! HTTP is served on the actors' thread: a message across threads would cost more than most calls do.
 
+use std::cell::Cell;
 use std::io::{self, Cursor};
 use std::rc::Rc;
 use std::time::Duration;
@@ -9,46 +10,57 @@ use std::time::Duration;
 use actix_http::{HttpService, KeepAlive};
 use actix_service::{Service, ServiceFactory, map_config};
 use actix_web::dev::AppConfig;
-use actix_web::{App, HttpRequest, web};
+use actix_web::{App, HttpRequest, HttpResponse, web};
 use process::{detach, time};
-use tokio::io::{AsyncReadExt, Chain, Join};
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Chain, Join, ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 
+use super::impatient::Impatient;
 use super::routes::Router;
-use super::{agent, link, master};
+use super::{agent, browsers, link, master};
 use crate::api::{AgentApi, MasterApi};
+use crate::security::Gate;
+use crate::security::tls::Stream;
 
 /// A connection whose first bytes have been looked at, and put back.
-pub type Connection = Join<Chain<Cursor<Vec<u8>>, OwnedReadHalf>, OwnedWriteHalf>;
+pub type Connection = Join<Chain<Cursor<Vec<u8>>, ReadHalf<Stream>>, Impatient<WriteHalf<Stream>>>;
 
 /// After a failed accept, most likely for want of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub async fn serve_master(listener: TcpListener, api: MasterApi) {
-    let links = api.clone();
-    serve(
-        listener,
-        master::router(api),
-        Some(Rc::new(move |connection| detach(link::accept(connection, links.clone())))),
-    )
-    .await;
+/// For the TLS handshake and the first request's head. Some clients connect well before they have a call to make.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
+const CROWDED: &str =
+    "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: 20\r\n\r\ntoo many connections";
+
+pub async fn serve_master(listener: TcpListener, api: MasterApi, gate: Gate) {
+    let gate = Rc::new(gate);
+    let (links, link_gate) = (api.clone(), gate.clone());
+    let on_link = move |connection| detach(link::accept(connection, links.clone(), link_gate.clone()));
+    serve(listener, master::router(api), gate, Some(Rc::new(on_link))).await;
 }
 
-pub async fn serve_agent(listener: TcpListener, api: AgentApi) {
-    serve(listener, agent::router(api), None).await;
+pub async fn serve_agent(listener: TcpListener, api: AgentApi, gate: Gate) {
+    serve(listener, agent::router(api), Rc::new(gate), None).await;
 }
 
-async fn serve<A: 'static>(listener: TcpListener, router: Router<A>, on_link: Option<Rc<dyn Fn(Connection)>>) {
-    let router = Rc::new(router);
-    let route = move |request: HttpRequest, payload: web::Payload| router.clone().respond(request, payload);
+async fn serve<A: 'static>(
+    listener: TcpListener,
+    router: Router<A>,
+    gate: Rc<Gate>,
+    on_link: Option<Rc<dyn Fn(Connection)>>,
+) {
+    warn_if_exposed(&listener, &gate);
+    let (router, route_gate) = (Rc::new(router), gate.clone());
+    let route = move |request, payload| respond(router.clone(), route_gate.clone(), request, payload);
     let factory = HttpService::<Connection, _, _>::build()
         // Clients keep one connection for their calls for ever, and some never retry.
         .keep_alive(KeepAlive::Os)
         // Otherwise a scheduler's exit would be noticed only two heartbeats later.
         .h1_allow_half_closed(false)
-        .h1(map_config(App::new().default_service(web::to(route)), |()| AppConfig::default()));
+        .h1(map_config(App::new().app_data(gate.clone()).default_service(web::to(route)), |()| AppConfig::default()));
     let http = Rc::new(factory.new_service(()).await.expect("an app without data factories always starts"));
+    let served = Rc::new(Cell::new(0));
     loop {
         let (stream, peer) = match listener.accept().await {
             Ok(accepted) => accepted,
@@ -58,25 +70,61 @@ async fn serve<A: 'static>(listener: TcpListener, router: Router<A>, on_link: Op
                 continue;
             }
         };
-        let (http, on_link) = (http.clone(), on_link.clone());
+        let (http, on_link, gate, served) = (http.clone(), on_link.clone(), gate.clone(), served.clone());
         detach(async move {
-            let Ok((is_link, connection)) = sniff(stream).await else { return };
+            let (is_link, mut connection) = match time::within(GREETING_TIMEOUT, sniff(stream, &gate)).await {
+                Ok(Ok(sniffed)) => sniffed,
+                Ok(Err(error)) => return tracing::debug!("{peer}: {error}"),
+                Err(_) => return,
+            };
             match on_link.filter(|_| is_link) {
                 Some(on_link) => on_link(connection),
+                None if served.get() >= gate.max_connections => {
+                    let _ = connection.write_all(CROWDED.as_bytes()).await.and(connection.shutdown().await);
+                }
                 None => {
-                    http.call((connection, Some(peer))).await.unwrap_or_else(|error| tracing::debug!("{peer}: {error}"))
+                    served.update(|count| count + 1);
+                    http.call((connection, Some(peer)))
+                        .await
+                        .unwrap_or_else(|error| tracing::debug!("{peer}: {error}"));
+                    served.update(|count| count - 1);
                 }
             }
         });
     }
 }
 
+async fn respond<A>(
+    router: Rc<Router<A>>,
+    gate: Rc<Gate>,
+    request: HttpRequest,
+    payload: web::Payload,
+) -> HttpResponse {
+    let mut response = match browsers::refusal(&request, &gate) {
+        Some(refusal) => refusal,
+        None => router.respond(request, payload).await,
+    };
+    browsers::confine(&mut response);
+    response
+}
+
+fn warn_if_exposed(listener: &TcpListener, gate: &Gate) {
+    let missing = gate.open_doors();
+    if !missing.is_empty() && listener.local_addr().is_ok_and(|address| !address.ip().is_loopback()) {
+        let missing = missing.join(", ");
+        tracing::warn!("whoever can reach this port can run commands in the cluster; to prevent that, set {missing}");
+    }
+}
+
 /// Whether the connection starts with a request for an agent's link.
-async fn sniff(stream: TcpStream) -> io::Result<(bool, Connection)> {
+async fn sniff(stream: TcpStream, gate: &Gate) -> io::Result<(bool, Connection)> {
     stream.set_nodelay(true)?;
-    let (mut reader, writer) = stream.into_split();
+    let (mut reader, writer) = tokio::io::split(match &gate.tls {
+        Some(tls) => tls.accept(stream).await?,
+        None => Stream::Left(stream),
+    });
     let (request, mut seen) = (format!("GET {} ", protocol::link::PATH), Vec::with_capacity(1024));
     while seen.len() < request.len() && request.as_bytes().starts_with(&seen) && reader.read_buf(&mut seen).await? > 0 {
     }
-    Ok((seen.starts_with(request.as_bytes()), tokio::io::join(Cursor::new(seen).chain(reader), writer)))
+    Ok((seen.starts_with(request.as_bytes()), tokio::io::join(Cursor::new(seen).chain(reader), Impatient::new(writer))))
 }

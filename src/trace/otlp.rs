@@ -17,7 +17,7 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName};
 use tokio::sync::Notify;
 
 use super::is_routine;
-use crate::client::{http_client, root_cause};
+use crate::client::root_cause;
 
 const QUEUE: usize = 16_384;
 const BATCH: usize = 2048;
@@ -76,7 +76,8 @@ impl Export {
     pub fn start(node: &Node, collector: Collector) -> Self {
         let service = collector.service.clone().unwrap_or_else(|| format!("mesolith-{}", node.name()));
         let (queue, has_work, sent, dropped) = Default::default();
-        let export = Self(Arc::new(Shared { collector, service, http: http_client(), queue, has_work, sent, dropped }));
+        let http = transfer::web::direct_client().build().expect("a client with no proxy has nothing that can fail");
+        let export = Self(Arc::new(Shared { collector, service, http, queue, has_work, sent, dropped }));
         node.observe(Rc::new(export.clone()));
         process::detach(trace::scoped(None, export.clone().run()));
         export

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::disallowed_methods, reason = "these are tests, on the real clock")]
 
+mod authentication;
 mod cgroups;
 mod confined;
 mod containers;
@@ -13,6 +14,7 @@ mod fetcher;
 mod images;
 mod isolation;
 mod leaks;
+mod limits;
 mod network;
 mod rig;
 mod run;
@@ -21,4 +23,5 @@ mod sim;
 mod storage;
 mod tasks;
 mod terminal;
+mod tls;
 mod tracing;

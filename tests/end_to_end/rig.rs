@@ -35,7 +35,7 @@ impl Drop for Process {
 }
 
 pub struct Daemon {
-    _process: Process,
+    process: Process,
     pub address: String,
 }
 
@@ -56,7 +56,11 @@ impl Daemon {
         std::thread::spawn(move || lines.for_each(drop));
         let address =
             listening.split("listening at ").nth(1).unwrap().split([',', '"', ' ']).next().unwrap().to_owned();
-        Self { _process: process, address }
+        Self { process, address }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.0.id()
     }
 
     pub async fn get(&self, path: &str) -> reqwest::Response {

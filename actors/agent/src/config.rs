@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use protocol::authorization::ExecutorClaims;
 use protocol::{Resources, v1};
 
 #[derive(Clone, Debug)]
@@ -24,6 +26,8 @@ pub struct Config {
     pub switch_user: bool,
     /// Every task gets these, unless it sets them itself.
     pub environment: BTreeMap<String, String>,
+    /// If there is one, each executor is started with a token.
+    pub notary: Option<Arc<dyn Notary>>,
     /// The longest wait before the first retry of a registration. It doubles with each further one.
     pub registration_backoff: Duration,
     /// How long a launch may take, up to a custom executor's subscription.
@@ -36,6 +40,11 @@ pub struct Config {
     pub recovery_timeout: Duration,
     pub max_completed_executors_per_framework: usize,
     pub containerizer: containerizer::Config,
+}
+
+/// Makes the tokens by which executors prove who they are.
+pub trait Notary: std::fmt::Debug + Send + Sync {
+    fn token_for(&self, claims: &ExecutorClaims) -> String;
 }
 
 /// How an agent may differ from before a restart, and still keep its id and tasks.
@@ -71,6 +80,7 @@ impl Default for Config {
             reconfiguration: Reconfiguration::Equal,
             switch_user: true,
             environment: BTreeMap::new(),
+            notary: None,
             registration_backoff: Duration::from_secs(1),
             launch_timeout: Duration::from_secs(60),
             executor_reregistration_timeout: Duration::from_secs(2),

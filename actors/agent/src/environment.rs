@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use containerizer::LaunchError;
 use containerizer::host::{Identity, Program};
-use protocol::{AgentId, Framework, Task, duration, v1};
+use protocol::authorization::ExecutorClaims;
+use protocol::{AgentId, ContainerId, ExecutorKey, Framework, Task, duration, v1};
 
 use crate::Config;
 
@@ -61,6 +62,13 @@ impl Tenant<'_> {
         });
         always.into_iter().chain(recovery.into_iter().flatten())
     }
+}
+
+pub fn of_executor(config: &Config, key: &ExecutorKey, container: &ContainerId) -> Environment {
+    let ((framework_id, executor_id), container_id) = (key.clone(), container.clone());
+    let token =
+        config.notary.as_ref().map(|it| it.token_for(&ExecutorClaims { container_id, executor_id, framework_id }));
+    token.map(|token| ("MESOS_EXECUTOR_AUTHENTICATION_TOKEN".to_owned(), token)).into_iter().collect()
 }
 
 pub fn of_task(task: &Task) -> Environment {

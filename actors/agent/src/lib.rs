@@ -42,9 +42,9 @@ use protocol::operation::OperationKey;
 use protocol::{ContainerId, ExecutorKey, Resources, TaskKey, v1};
 
 pub use checkpoint::FORMAT;
-pub use config::{Config, Reconfiguration};
+pub use config::{Config, Notary, Reconfiguration};
 pub use ending::Shutdown;
-pub use executors::{ExecutorCall, ExecutorError, SubscribeExecutor};
+pub use executors::{ContainerOfExecutor, ExecutorCall, ExecutorError, SubscribeExecutor};
 pub use leaks::GetLeaks;
 pub use recovery::AgentError;
 pub use subjects::executor_allowance;

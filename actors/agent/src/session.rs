@@ -194,6 +194,9 @@ impl Handle<Dialled> for Agent {
         let Link { outbox, inbox } = match link {
             _ if generation != self.session.generation => return,
             Ok(link) => link,
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                return self.halt(AgentError::Refused(error.to_string()));
+            }
             Err(error) => return self.reconnect(error),
         };
         let ((queue, queued), (awaiting_answer, answered)) = (mpsc::unbounded(), oneshot::channel());

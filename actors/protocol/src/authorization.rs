@@ -1,5 +1,8 @@
 //! Who is calling, and whether they may.
 
+use serde::{Deserialize, Serialize};
+
+use crate::ids::ExecutorId;
 use crate::{ContainerId, FrameworkId, v1};
 
 /// Whoever made a call.
@@ -7,6 +10,32 @@ use crate::{ContainerId, FrameworkId, v1};
 pub struct Caller {
     /// `None` if they did not authenticate.
     pub principal: Option<String>,
+    /// Set if they showed an executor's token, in place of a principal's secret.
+    pub executor: Option<ExecutorClaims>,
+}
+
+impl Caller {
+    pub fn named(principal: &str) -> Self {
+        Self { principal: Some(principal.to_owned()), executor: None }
+    }
+}
+
+/// Whom an executor's token was made out to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExecutorClaims {
+    #[serde(rename = "cid")]
+    pub container_id: ContainerId,
+    #[serde(rename = "eid")]
+    pub executor_id: ExecutorId,
+    #[serde(rename = "fid")]
+    pub framework_id: FrameworkId,
+}
+
+impl ExecutorClaims {
+    /// An executor controls the containers that are nested in its own, and no others.
+    pub fn controls(&self, container: &ContainerId) -> bool {
+        *container != self.container_id && container.top() == self.container_id
+    }
 }
 
 /// What a caller wants to do.

@@ -18,7 +18,7 @@ pub fn unverified_client() -> ClientBuilder {
 }
 
 #[derive(Debug)]
-struct AnyServer;
+pub struct AnyServer;
 
 type Signed = Result<HandshakeSignatureValid, Error>;
 

@@ -28,10 +28,7 @@ const NO_MODULES: &str = "C++ modules and hooks are not supported";
 const NO_ISOLATION: &str = "this kind of isolation is not supported";
 
 const BOTH: &[Group] = &[
-    refused(
-        NO_SECURITY,
-        "acls firewall_rules authenticate_http=false authenticate_http_readonly=false authenticate_http_readwrite=false",
-    ),
+    refused(NO_SECURITY, "acls firewall_rules"),
     refused(NO_MODULES, "modules modules_dir hooks master_detector http_authenticators=basic"),
     refused("give the address with --ip", "ip_discovery_command"),
     ignored(
@@ -42,18 +39,14 @@ const BOTH: &[Group] = &[
 ];
 
 const MASTER: &[Group] = &[
-    refused(
-        NO_SECURITY,
-        "authenticate=false authenticate_frameworks=false authenticate_agents=false authenticate_http_frameworks=false
-         whitelist=* rate_limits",
-    ),
+    refused("it is not supported", "whitelist=* rate_limits"),
     refused(
         NO_MODULES,
         "master_contender allocator=hierarchical=HierarchicalDRF authenticators=crammd5 authorizers=local
          http_framework_authenticators=basic",
     ),
     refused("several masters are not supported, and each would act as the leader", "zk quorum=1"),
-    ignored(NO_SECURITY, "credentials authentication_v0_timeout"),
+    ignored("every handshake has a fixed deadline", "authentication_v0_timeout"),
     ignored("offers always go by dominant resource fairness", "role_sorter=drf user_sorter=drf framework_sorter=drf"),
     ignored(
         "the registry is a local file, and is not pruned",
@@ -72,7 +65,6 @@ const MASTER: &[Group] = &[
 ];
 
 const AGENT: &[Group] = &[
-    refused(NO_SECURITY, "authenticate_http_executors=false jwt_secret_key executor_secret_key"),
     refused(NO_MODULES, "authorizer=local authenticatee=crammd5 secret_resolver container_logger qos_controller resource_estimator"),
     refused(
         NO_ISOLATION,
@@ -80,8 +72,8 @@ const AGENT: &[Group] = &[
     ),
     refused("an agent always takes its tasks up again", "recover=reconnect"),
     ignored(
-        NO_SECURITY,
-        "credential http_credentials authentication_backoff_factor authentication_timeout_min authentication_timeout_max",
+        "an agent authenticates as it connects, with the backoff of its registration",
+        "authentication_backoff_factor authentication_timeout_min authentication_timeout_max",
     ),
     ignored("command tasks and task groups have no executor process", "launcher_dir http_command_executor"),
     ignored(

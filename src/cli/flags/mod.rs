@@ -14,6 +14,12 @@ pub use common::{LogFlags, NetworkFlags};
 
 use self::foreign::Treatment;
 
+const FORMER_NAMES: [(&str, &str); 3] = [
+    ("authenticate", "authenticate_frameworks"),
+    ("authenticate_http", "authenticate_http_readwrite"),
+    ("executor_secret_key", "jwt_secret_key"),
+];
+
 #[derive(Debug, thiserror::Error)]
 pub enum FlagError {
     #[error("--{flag}: cannot read {path}: {cause}")]
@@ -61,6 +67,9 @@ pub fn normalise(
             Some(Treatment::Refused(reason)) => return Err(FlagError::Refused { flag, reason }),
             Some(Treatment::Ignored(reason)) => line.warnings.push(format!("--{flag} has no effect: {reason}")),
             Some(Treatment::Satisfied) => {}
+            None if daemon.takes(&flag, "FILE") => {
+                line.words.push(format!("--{flag}={}", value.strip_prefix("file://").unwrap_or(&value)).into());
+            }
             None => line.words.push(format!("--{flag}={}", contents(&flag, value)?).into()),
         }
     }
@@ -76,6 +85,10 @@ impl Daemon<'_> {
             .find(|argument| argument.get_long() == Some(name) && argument.get_action().takes_values())
     }
 
+    fn takes(&self, name: &str, kind: &str) -> bool {
+        self.argument(name).and_then(clap::Arg::get_value_names).is_some_and(|names| names == [kind])
+    }
+
     fn knows(&self, name: &str) -> bool {
         self.argument(name).is_some() || foreign::treatment(self.0.get_name(), name, "").is_some()
     }
@@ -83,7 +96,8 @@ impl Daemon<'_> {
     /// Dashes may stand for underscores, and many flags were once named for slaves.
     fn canonical(&self, name: &str) -> String {
         let name = name.replace('-', "_");
-        Some(name.replace("slave", "agent")).filter(|renamed| self.knows(renamed)).unwrap_or(name)
+        let renamed = FORMER_NAMES.iter().find(|(former, _)| *former == name).map(|(_, now)| (*now).to_owned());
+        renamed.or_else(|| Some(name.replace("slave", "agent"))).filter(|renamed| self.knows(renamed)).unwrap_or(name)
     }
 
     /// The flags that we know, by name, and all other words.
@@ -97,9 +111,7 @@ impl Daemon<'_> {
                 (None, Some(name)) => (self.canonical(name), Some("false".to_owned())),
                 (None, None) => (self.canonical(flag), None),
             };
-            let is_boolean = self
-                .argument(&name)
-                .is_none_or(|argument| argument.get_value_names().is_some_and(|names| names == ["BOOL"]));
+            let is_boolean = self.argument(&name).is_none() || self.takes(&name, "BOOL");
             let takes_this_form = is_boolean || !flag.starts_with("no-");
             let value = value.or_else(|| words.next_if(|next| !next.starts_with('-') && self.knows(&name)));
             match value
@@ -162,12 +174,17 @@ mod tests {
     }
 
     #[test]
+    fn a_file_of_secrets_is_passed_on_by_name() {
+        let (words, _) =
+            check("master --credentials=file:///etc/keys --authenticate_http --authenticate_slaves", &[]).unwrap();
+        assert_eq!(words, "--authenticate_agents=true --authenticate_http_readwrite=true --credentials=/etc/keys");
+    }
+
+    #[test]
     fn foreign_flags_are_ignored_unless_that_would_be_unsafe() {
-        let (words, warnings) = check("master --webui_dir=/x --no-authenticate_agents", &[]).unwrap();
+        let (words, warnings) = check("master --webui_dir=/x --authorizers=local", &[]).unwrap();
         assert_eq!((words.as_str(), warnings.len()), ("", 1));
-        assert!(
-            check("master --authenticate_slaves", &[]).unwrap_err().starts_with("--authenticate_agents is refused")
-        );
+        assert!(check("master --authorizers=custom", &[]).unwrap_err().starts_with("--authorizers is refused"));
         assert!(check("agent", &[("MESOS_ACLS", "{}")]).unwrap_err().starts_with("--acls is refused"));
     }
 }

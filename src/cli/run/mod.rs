@@ -41,6 +41,8 @@ pub struct Args {
     /// The master of the cluster to run on
     #[arg(long, value_name = "HOST:PORT")]
     master: Option<String>,
+    #[command(flatten)]
+    login: super::Login,
     /// CPUs for each instance
     #[arg(long, default_value = "0.1", value_parser = parse_amount)]
     cpus: Scalar,
@@ -81,7 +83,7 @@ pub fn main(mut args: Args) -> Result<ExitCode, Failure> {
     daemon::run(async {
         let signals = Signals::listen()?;
         if let Some(master) = &args.master {
-            return Job::run(Client::new(master)?, &args, signals).await;
+            return Job::run(Client::over(args.login.to(master)?), &args, signals).await;
         }
         if args.image.is_some() && !Uid::effective().is_root() {
             return Err("--image needs root, or a --master whose agents are root".into());

@@ -9,7 +9,7 @@ use protocol::v1::executor::event::{self, Type};
 use protocol::v1::executor::{Call, Event, call};
 use protocol::v1::task_status::Reason;
 use protocol::v1::{self, TaskState};
-use protocol::{ExecutorKey, TaskKey, tags};
+use protocol::{ContainerId, ExecutorKey, TaskKey, tags};
 
 use super::ExecutorRun;
 use super::updates::validate;
@@ -24,12 +24,14 @@ const MAX_BACKLOG: usize = 10_000;
 pub struct SubscribeExecutor(pub ExecutorKey, pub call::Subscribe);
 /// Any other call. An update is answered once it is durable.
 pub struct ExecutorCall(pub Call);
+pub struct ContainerOfExecutor(pub ExecutorKey);
 struct ExecutorHeartbeat(ExecutorKey);
 struct StreamClosed(ExecutorKey, u128);
 /// A task that was given up must not run on, whatever its executor thinks.
 struct KillIgnored(TaskKey);
 
 message!(SubscribeExecutor => Result<Link<Silence, Event>, ExecutorError>, about |it| tags!(it.0.0, it.0.1));
+message!(ContainerOfExecutor => Option<ContainerId>);
 message!(ExecutorHeartbeat, about | it | tags!(it.0.0, it.0.1));
 message!(StreamClosed, about | it | tags!(it.0.0, it.0.1));
 message!(KillIgnored, about | it | tags!(it.0.0, it.0.1));
@@ -213,6 +215,12 @@ impl Handle<ExecutorCall> for Agent {
             futures::future::OptionFuture::from(acknowledged?).await;
             Ok(())
         })
+    }
+}
+
+impl Handle<ContainerOfExecutor> for Agent {
+    fn handle(&mut self, ContainerOfExecutor(key): ContainerOfExecutor) -> Option<ContainerId> {
+        self.executors.get(&key).map(|executor| executor.record.container.clone())
     }
 }
 

@@ -20,7 +20,7 @@ use super::calls::event_of;
 use super::{ExecutorRecord, ExecutorRun};
 use crate::Agent;
 use crate::collector::Sandbox;
-use crate::environment::{Environment, Tenant};
+use crate::environment::{self, Tenant};
 use crate::run::Phase;
 use crate::verdict::{self, Verdict};
 
@@ -223,7 +223,8 @@ impl Handle<ExecutorPrepared> for Agent {
             sandbox: &subject.sandbox,
             shutdown_grace: self.shutdown_grace_of(executor),
         };
-        let program = match tenant.program(info.command.as_ref(), Environment::new(), user) {
+        let token = environment::of_executor(&self.config, &key, &container);
+        let program = match tenant.program(info.command.as_ref(), token, user) {
             Ok(program) => program,
             Err(error) => return self.fail_executor(&key, &Verdict::launch_failed(error)),
         };

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use self::assignments::Parcel;
 use self::calls::Stream;
-pub use self::calls::{ExecutorCall, ExecutorError, SubscribeExecutor};
+pub use self::calls::{ContainerOfExecutor, ExecutorCall, ExecutorError, SubscribeExecutor};
 use crate::run::Phase;
 use crate::verdict::Verdict;
 

@@ -9,6 +9,7 @@ mod opaque;
 pub mod recordio;
 mod shape;
 mod to_json;
+mod weight;
 
 use std::fmt;
 
@@ -38,6 +39,14 @@ impl Encoding {
         match self {
             Self::Json => to_json::transcode(M::SHAPE, &binary),
             Self::Protobuf => binary,
+        }
+    }
+
+    /// About how many bytes [`Self::decode`] would allocate. This allocates none.
+    pub fn weigh<M: Shaped>(self, bytes: &[u8]) -> usize {
+        match self {
+            Self::Json => weight::of_json(bytes),
+            Self::Protobuf => weight::of_protobuf(M::SHAPE, bytes, 0),
         }
     }
 
