@@ -40,7 +40,8 @@ const SECRET: [&str; 3] = ["Credential", "Secret.Value", "Environment.Variable"]
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=schema");
-    let schema = protox::compile(["scheduler.proto", "executor.proto", "master.proto", "agent.proto"], ["schema"])?;
+    let schema =
+        protox::compile(["scheduler.proto", "executor.proto", "master.proto", "agent.proto", "v0.proto"], ["schema"])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("shapes.rs"), Tables::of(&schema).render()?)?;
 
     let mut config = prost_build::Config::new();

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use allocator::messages::Explain;
 use master::snapshot::{GetInfo, GetSnapshot};
 use master::{
-    AgentConnected, CallError, GetMetrics, OperateError, PolicyError, SchedulerCall, StreamId, Subscribe, Teardown,
+    AgentConnected, CallError, Claim, GetMetrics, OperateError, PolicyError, SchedulerCall, StreamId, Subscribe,
+    Teardown,
 };
 use process::link::{Link, Silence};
 use process::time::Instant;
@@ -77,12 +78,21 @@ impl MasterApi {
     }
 
     pub async fn subscribe(&self, caller: &Caller, call: scheduler::Call) -> Result<Subscription, ApiError> {
+        self.subscribe_with(caller, call, None).await
+    }
+
+    pub async fn subscribe_with(
+        &self,
+        caller: &Caller,
+        call: scheduler::Call,
+        claim: Option<Claim>,
+    ) -> Result<Subscription, ApiError> {
         let subscribe = *required(call.subscribe, "subscribe")?;
         if call.framework_id.unwrap_or_default() != subscribe.framework_info.id.clone().unwrap_or_default() {
             return Err(ApiError::invalid("'framework_id' differs from 'subscribe.framework_info.id'"));
         }
         self.authorize(caller, Action::RegisterFramework(&subscribe.framework_info))?;
-        let (stream_id, link) = self.actors.master.ask(Subscribe(subscribe)).await?;
+        let (stream_id, link) = self.actors.master.ask(Subscribe(subscribe, claim)).await?;
         Ok(Subscription { stream_id, link })
     }
 

@@ -167,7 +167,7 @@ fn frameworks(snapshot: &Snapshot) -> GetFrameworks {
         offers.iter().for_each(|offer| offered.add(&offer.holder.agent_id, &offer.holder.role, &offer.resources));
         get_frameworks::Framework {
             framework_info: view.framework.info.clone(),
-            active: view.connected,
+            active: view.active,
             connected: view.connected,
             recovered: view.recovered,
             registered_time: view.registered.map(Into::into),

@@ -33,6 +33,7 @@ impl Tenant<'_> {
     ) -> Result<Program, LaunchError> {
         let own = command.map_or_else(|| Ok(Program { is_idle: true, ..Program::default() }), Program::of)?;
         let mut defaults = self.config.environment.clone();
+        defaults.entry("LIBPROCESS_IP".to_owned()).or_insert_with(|| self.config.address.ip().to_string());
         defaults.extend(self.variables().map(|(name, value)| (name.to_owned(), value)));
         defaults.extend(more);
         let orphan_limit = if self.framework.checkpoints() { self.config.recovery_timeout } else { Duration::ZERO };
@@ -42,7 +43,6 @@ impl Tenant<'_> {
     fn variables(&self) -> impl Iterator<Item = (&'static str, String)> {
         let (config, sandbox) = (self.config, self.sandbox.to_string_lossy());
         let always = [
-            ("LIBPROCESS_IP", config.address.ip().to_string()),
             ("LIBPROCESS_PORT", "0".to_owned()),
             ("MESOS_AGENT_ENDPOINT", config.address.to_string()),
             ("MESOS_CHECKPOINT", u8::from(self.framework.checkpoints()).to_string()),

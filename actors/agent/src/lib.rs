@@ -44,7 +44,9 @@ use protocol::{ContainerId, ExecutorKey, Resources, TaskKey, v1};
 pub use checkpoint::FORMAT;
 pub use config::{Config, Notary, Reconfiguration};
 pub use ending::Shutdown;
-pub use executors::{ContainerOfExecutor, ExecutorCall, ExecutorError, SubscribeExecutor};
+pub use executors::{
+    ContainerOfExecutor, DirectMessage, ExecutorCall, ExecutorError, GetAwaitedPids, SubscribeExecutor, SubscribeFrom,
+};
 pub use leaks::GetLeaks;
 pub use recovery::AgentError;
 pub use subjects::executor_allowance;

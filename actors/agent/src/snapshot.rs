@@ -16,6 +16,7 @@ use crate::subjects::executor_allowance;
 
 pub(crate) const COUNTERS: &[&str] = &[
     "container_launch_errors",
+    "dropped_messages",
     "executors_preempted",
     "executors_terminated",
     "invalid_framework_messages",
@@ -33,6 +34,9 @@ pub(crate) const COUNTERS: &[&str] = &[
 pub struct GetSnapshot;
 pub struct GetInfo;
 pub struct GetMetrics;
+/// Counts what happened at the edge, and never reached this actor.
+pub struct Count(pub &'static str);
+message!(Count);
 message!(GetInfo => v1::AgentInfo);
 message!(GetSnapshot => Snapshot);
 message!(GetMetrics => Metrics);
@@ -186,6 +190,12 @@ impl Handle<GetSnapshot> for Agent {
 impl Handle<GetInfo> for Agent {
     fn handle(&mut self, _: GetInfo) -> v1::AgentInfo {
         self.info.clone()
+    }
+}
+
+impl Handle<Count> for Agent {
+    fn handle(&mut self, Count(counter): Count) {
+        self.counters.count(counter);
     }
 }
 

@@ -13,6 +13,8 @@ pub const COUNTERS: &[&str] = &[
     "invalid_framework_to_executor_messages",
     "invalid_status_update_acknowledgements",
     "invalid_status_updates",
+    "messages_authenticate",
+    "messages_deactivate_framework",
     "messages_decline_offers",
     "messages_executor_to_framework",
     "messages_exited_executor",
@@ -50,6 +52,16 @@ pub const COUNTERS: &[&str] = &[
 pub struct GetMetrics;
 message!(GetMetrics => Metrics);
 
+/// Counts what happened at the edge, and never reached this actor.
+pub struct Count(pub &'static str);
+message!(Count);
+
+impl Handle<Count> for Master {
+    fn handle(&mut self, Count(counter): Count) {
+        self.counters.count(counter);
+    }
+}
+
 impl Handle<GetMetrics> for Master {
     fn handle(&mut self, _: GetMetrics) -> Metrics {
         let mut metrics = Metrics::default();
@@ -72,6 +84,9 @@ impl Handle<GetMetrics> for Master {
                 metrics.set_count(format!("master/{what}_{standing}"), count);
             }
         }
+        let active = self.frameworks.values().filter(|state| state.is_active()).count();
+        metrics.set_count("master/frameworks_active", active);
+        metrics.set_count("master/frameworks_inactive", self.frameworks.len() - active);
         let unreachable = self.agents.absent.values().filter(|absence| matches!(absence, Absence::Unreachable { .. }));
         metrics.set_count("master/slaves_unreachable", unreachable.count());
 

@@ -40,7 +40,7 @@ impl Handle<Offers> for Master {
             // A shared volume can be destroyed through one offer while another with a copy of it is on its way.
             let framework = framework.filter(|_| agent.total.contains(&resources));
             let Some(state) =
-                framework.filter(|state| state.is_connected() && state.framework.roles.contains(&holder.role))
+                framework.filter(|state| state.is_active() && state.framework.roles.contains(&holder.role))
             else {
                 self.allocator.tell(Returned { holder, resources, refuse: Duration::ZERO });
                 continue;

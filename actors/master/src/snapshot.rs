@@ -19,6 +19,9 @@ message!(GetSnapshot => Snapshot);
 pub struct GetInfo;
 message!(GetInfo => (v1::MasterInfo, Timestamp));
 
+pub struct GetAgentAddress(pub AgentId);
+message!(GetAgentAddress => Option<SocketAddr>);
+
 pub struct Snapshot {
     pub agents: Vec<AgentView>,
     /// In the registry, and not back yet since the master restarted.
@@ -64,6 +67,9 @@ pub struct AgentView {
 pub struct FrameworkView {
     pub framework: Arc<Framework>,
     pub constraints: Option<Arc<v1::scheduler::OfferConstraints>>,
+    /// Of its latest scheduler, if that has one.
+    pub pid: Option<String>,
+    pub active: bool,
     pub connected: bool,
     pub recovered: bool,
     pub registered: Option<Timestamp>,
@@ -79,6 +85,8 @@ impl FrameworkView {
         Self {
             framework: state.framework.clone(),
             constraints: state.constraints.clone(),
+            pid: state.pid.clone(),
+            active: state.is_active(),
             connected: state.is_connected(),
             recovered: matches!(state.presence, Presence::Recovered),
             registered: state.registered,
@@ -157,5 +165,11 @@ impl Handle<GetSnapshot> for Master {
 impl Handle<GetInfo> for Master {
     fn handle(&mut self, _: GetInfo) -> (v1::MasterInfo, Timestamp) {
         (self.info.clone(), self.started)
+    }
+}
+
+impl Handle<GetAgentAddress> for Master {
+    fn handle(&mut self, GetAgentAddress(id): GetAgentAddress) -> Option<SocketAddr> {
+        self.agents.known.get(&id).map(|agent| agent.host.address)
     }
 }

@@ -26,7 +26,7 @@ pub use ids::{AgentId, ContainerId, ExecutorId, FrameworkId, OfferId, TaskId};
 pub use resources::{Quantities, Resources, Scalar};
 pub use role::{Role, RoleError};
 pub use task::{Task, TaskDetails, TaskKey};
-pub use wire::generated::mesos::v1;
+pub use wire::generated::mesos::{v0, v1};
 
 /// The release of Mesos whose behaviour clients get. They parse it, so it is digits and dots only.
 pub const MESOS_VERSION: &str = "1.11.0";

@@ -54,6 +54,14 @@ pub enum ToMaster {
     },
     /// From an executor to its framework. It may be lost.
     Message(ExecutorKey, #[serde(with = "serde_bytes")] Vec<u8>),
+    /// A scheduler has sent this straight to the agent. It comes back as a [`ToAgent::Message`] if `sender` is the
+    /// pid of the framework's own.
+    DirectMessage {
+        sender: String,
+        executor: ExecutorKey,
+        #[serde(with = "serde_bytes")]
+        data: Vec<u8>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -155,6 +163,7 @@ impl ToMaster {
             Self::Withheld(_) => "Withheld",
             Self::ExecutorEnded { .. } => "ExecutorEnded",
             Self::Message(..) => "ExecutorMessage",
+            Self::DirectMessage { .. } => "DirectMessage",
         }
     }
 
@@ -167,6 +176,7 @@ impl ToMaster {
             }
             Self::OperationEnded(operation) => tags!(operation.agent_id, operation.info.id),
             Self::ExecutorEnded { executor, .. } | Self::Message(executor, _) => tags!(executor.0, executor.1),
+            Self::DirectMessage { executor, .. } => tags!(executor.0, executor.1),
             Self::Pong | Self::Withheld(_) => Tags::default(),
         }
     }

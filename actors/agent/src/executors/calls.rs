@@ -98,7 +98,7 @@ impl ExecutorRun {
 }
 
 impl Agent {
-    fn custom_executor(&mut self, key: &ExecutorKey) -> Result<&mut ExecutorRun, ExecutorError> {
+    pub(super) fn custom_executor(&mut self, key: &ExecutorKey) -> Result<&mut ExecutorRun, ExecutorError> {
         let is_started =
             |executor: &&mut ExecutorRun| !executor.record.executor.is_default() && executor.phase != Phase::Queued;
         self.executors.get_mut(key).filter(is_started).ok_or_else(|| ExecutorError::Unknown(key.clone()))
@@ -175,10 +175,8 @@ impl Agent {
         };
         Event { subscribed: Some(subscribed), ..event_of(Type::Subscribed) }
     }
-}
 
-impl Handle<SubscribeExecutor> for Agent {
-    fn handle(
+    pub(super) fn subscribe_executor(
         &mut self,
         SubscribeExecutor(key, subscribe): SubscribeExecutor,
     ) -> Result<Link<Silence, Event>, ExecutorError> {
@@ -203,6 +201,12 @@ impl Handle<SubscribeExecutor> for Agent {
         self.catch_up(&key, subscribe);
         self.deliver(&key);
         Ok(far)
+    }
+}
+
+impl Handle<SubscribeExecutor> for Agent {
+    fn handle(&mut self, subscribe: SubscribeExecutor) -> Result<Link<Silence, Event>, ExecutorError> {
+        self.subscribe_executor(subscribe)
     }
 }
 

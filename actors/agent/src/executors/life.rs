@@ -50,6 +50,7 @@ impl Agent {
             has_had_work: false,
             is_shutting_down: false,
             is_abandoned: false,
+            called_at: None,
         };
         let path = self.executor_sandbox(&record);
         let sandbox = self.make_sandbox(path, &record.framework, info.command.as_ref(), &record.executor.resources);

@@ -6,6 +6,7 @@
 mod assignments;
 mod calls;
 mod life;
+mod pids;
 mod updates;
 
 use std::collections::VecDeque;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use self::assignments::Parcel;
 use self::calls::Stream;
 pub use self::calls::{ContainerOfExecutor, ExecutorCall, ExecutorError, SubscribeExecutor};
+pub use self::pids::{DirectMessage, GetAwaitedPids, SubscribeFrom};
 use crate::run::Phase;
 use crate::verdict::Verdict;
 
@@ -35,6 +37,9 @@ pub struct ExecutorRecord {
     pub is_shutting_down: bool,
     /// Its framework is gone, or has been told that its tasks are.
     pub is_abandoned: bool,
+    /// The pid at which it waits to be called after a restart, if it is one that does.
+    #[serde(default)]
+    pub called_at: Option<String>,
 }
 
 pub struct ExecutorRun {

@@ -204,6 +204,7 @@ impl Master {
                 self.executor_ended(id, &executor, status);
             }
             ToMaster::Message(executor, data) => self.message_to_framework(id, executor, data),
+            ToMaster::DirectMessage { sender, executor, data } => self.vouch_for_message(id, &sender, executor, data),
             ToMaster::Withheld(withheld) => {
                 agent.leaked = withheld;
                 self.withhold(id);

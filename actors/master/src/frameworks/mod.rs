@@ -1,6 +1,7 @@
 //! Frameworks: what the master keeps of each, and the stream of events that it sends them.
 
 mod calls;
+mod pids;
 mod subscription;
 mod terms;
 
@@ -19,6 +20,7 @@ use protocol::v1::scheduler::event::{self, Type};
 use protocol::{AgentId, Framework, OfferId, Task, TaskId};
 
 pub use calls::{CallError, SchedulerCall};
+pub use pids::{Claim, Deactivate, GetSchedulerPid};
 pub use subscription::{StreamId, Subscribe, Teardown};
 
 use crate::tasks::LiveTask;
@@ -29,6 +31,8 @@ const MAX_BACKLOG: usize = 100_000;
 pub struct FrameworkState {
     pub framework: Arc<Framework>,
     pub presence: Presence,
+    /// Of its latest scheduler, if that has one.
+    pub pid: Option<String>,
     pub registered: Option<Timestamp>,
     pub reregistered: Option<Timestamp>,
     pub constraints: Option<Arc<OfferConstraints>>,
@@ -52,6 +56,7 @@ pub enum Presence {
 
 pub struct Stream {
     id: StreamId,
+    is_active: bool,
     outbox: Outbox<Event>,
     _watcher: Guard,
     heartbeat: Timer,
@@ -62,6 +67,7 @@ impl FrameworkState {
         Self {
             framework,
             presence: Presence::Recovered,
+            pid: None,
             registered: None,
             reregistered: None,
             constraints: None,
@@ -79,6 +85,11 @@ impl FrameworkState {
 
     pub fn is_connected(&self) -> bool {
         self.stream().is_some()
+    }
+
+    /// Whether it may be made offers.
+    pub fn is_active(&self) -> bool {
+        self.stream().is_some_and(|stream| stream.is_active)
     }
 
     /// Whether there is room for an event that may be dropped. One noisy executor must not get its scheduler cut off.

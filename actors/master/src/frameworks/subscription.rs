@@ -13,7 +13,7 @@ use protocol::v1::task_status::Reason;
 use protocol::{FrameworkId, Task, tags};
 
 use super::terms::{self, Terms, TermsError};
-use super::{CallError, FrameworkState, Presence, Stream, error_event, event_of};
+use super::{CallError, Claim, FrameworkState, Presence, Stream, error_event, event_of};
 use crate::snapshot::FrameworkView;
 use crate::{Master, push_bounded, take_next};
 
@@ -21,7 +21,7 @@ use crate::{Master, push_bounded, take_next};
 pub type StreamId = String;
 
 /// Opens a stream of events. A subscription that is refused gets one ERROR event, and then the stream ends.
-pub struct Subscribe(pub call::Subscribe);
+pub struct Subscribe(pub call::Subscribe, pub Option<Claim>);
 /// An operator ends a framework.
 pub struct Teardown(pub FrameworkId);
 struct StreamClosed(FrameworkId, StreamId);
@@ -35,10 +35,10 @@ message!(Heartbeat, about | it | tags!(it.0));
 message!(FailoverTimedOut, about | it | tags!(it.0));
 
 impl Handle<Subscribe> for Master {
-    fn handle(&mut self, Subscribe(call): Subscribe) -> (StreamId, Link<Silence, Event>) {
+    fn handle(&mut self, Subscribe(call, claim): Subscribe) -> (StreamId, Link<Silence, Event>) {
         let ((near, far), stream_id) = (link::pair(), self.cx.node().uuid().to_string());
-        match self.terms_of_subscription(call) {
-            Ok(terms) => self.subscribe(terms, stream_id.clone(), near),
+        match self.terms_of_subscription(call, claim.as_ref()) {
+            Ok(terms) => self.subscribe(terms, claim, stream_id.clone(), near),
             Err(refusal) => {
                 tracing::warn!("refused a subscription: {refusal}");
                 near.outbox.send(error_event(refusal.to_string()));
@@ -82,13 +82,16 @@ impl Handle<FailoverTimedOut> for Master {
 }
 
 impl Master {
-    fn terms_of_subscription(&mut self, call: call::Subscribe) -> Result<Terms, TermsError> {
+    fn terms_of_subscription(&mut self, call: call::Subscribe, claim: Option<&Claim>) -> Result<Terms, TermsError> {
         let mut info = call.framework_info;
         let id = info.id.take().filter(|id| !id.as_str().is_empty());
         self.counters.count(if id.is_some() { "messages_reregister_framework" } else { "messages_register_framework" });
         let id = id.unwrap_or_else(|| format!("{}-{:04}", self.info.id, take_next(&mut self.serials.framework)).into());
         if self.is_completed(&id) {
             return Err(TermsError::Removed);
+        }
+        if self.frameworks.get(&id).zip(claim).is_some_and(|(state, claim)| !state.yields_to(claim)) {
+            return Err(TermsError::FailedOver);
         }
         info.id = Some(id.clone());
         if let Some(known) = self.frameworks.get(&id).map(|state| &state.framework.info) {
@@ -99,12 +102,17 @@ impl Master {
         Terms::read(info, &call.suppressed_roles, call.offer_constraints, &self.config)
     }
 
-    fn subscribe(&mut self, terms: Terms, stream_id: StreamId, link: Link<Event, Silence>) {
+    fn subscribe(&mut self, terms: Terms, claim: Option<Claim>, stream_id: StreamId, link: Link<Event, Silence>) {
         let (id, now) = (terms.framework.id.clone(), self.now());
         tracing::info!("framework {id} ({:?}) has subscribed", terms.framework.info.name);
         let state =
             self.frameworks.entry(id.clone()).or_insert_with(|| FrameworkState::recovered(terms.framework.clone()));
-        state.send(error_event("Framework failed over".to_owned()));
+        let returning = claim.as_ref().filter(|claim| state.is_held_by(claim));
+        if returning.is_none() {
+            state.send(error_event(TermsError::FailedOver.to_string()));
+        }
+        let remembers_offers = returning.is_some_and(|claim| !claim.takes_over);
+        state.pid = claim.map(|claim| claim.pid);
         state.reregistered = state.registered.and(Some(now));
         state.registered.get_or_insert(now);
 
@@ -119,10 +127,14 @@ impl Master {
         let closed = (id.clone(), stream_id.clone());
         state.presence = Presence::Connected(Stream {
             id: stream_id,
+            is_active: true,
             outbox: link.outbox,
             _watcher: self.cx.attach(link.inbox, move |_| StreamClosed(closed.0.clone(), closed.1.clone())),
             heartbeat: self.cx.after(self.config.heartbeat_interval, Heartbeat(id.clone())),
         });
+        if remembers_offers {
+            self.rescind_all_of(&id);
+        }
         // The new scheduler knows nothing of what the old one was offered or had declined.
         self.take_back_offers(&id);
         self.apply_terms(terms);
@@ -131,13 +143,14 @@ impl Master {
     pub(super) fn apply_terms(&mut self, Terms { framework, wishes, constraints }: Terms) {
         let Some(state) = self.frameworks.get_mut(&framework.id) else { return };
         (state.framework, state.constraints) = (framework.clone(), constraints);
+        let active = state.is_active();
         let operating = state.operations.values().map(|(agent_id, _)| agent_id);
         let agents: Set<_> = state.tasks.values().map(|live| &live.task.agent_id).chain(operating).cloned().collect();
         let offers = state.offers.iter().filter(|id| !framework.roles.contains(&self.offers[*id].holder.role));
         let for_former_roles: Vec<_> = offers.cloned().collect();
         for_former_roles.iter().for_each(|offer| self.rescind(offer));
         agents.iter().for_each(|agent| self.agents.send(agent, ToAgent::FrameworkUpdated(framework.clone())));
-        self.allocator.tell(PutFramework { framework, active: true, wishes });
+        self.allocator.tell(PutFramework { framework, active, wishes });
     }
 
     pub(super) fn cut_off_if_stalled(&mut self, id: &FrameworkId) {

@@ -33,6 +33,8 @@ pub enum TermsError {
     Fixed(&'static str),
     #[error("Framework has been removed")]
     Removed,
+    #[error("Framework failed over")]
+    FailedOver,
 }
 
 pub struct Terms {
