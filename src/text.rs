@@ -12,6 +12,16 @@ pub fn columns(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect()
 }
 
+/// As people sort: `web.2` comes before `web.10`.
+pub fn natural_order(a: &str, b: &str) -> std::cmp::Ordering {
+    let (a, b) = (a.as_bytes(), b.as_bytes());
+    let alike = a.iter().zip(b).take_while(|(a, b)| a == b).count();
+    let [digits_of_a, digits_of_b] = [a, b].map(|text| text[alike..].iter().take_while(|c| c.is_ascii_digit()).count());
+    let is_in_number = a[..alike].last().is_some_and(u8::is_ascii_digit) || digits_of_a.min(digits_of_b) > 0;
+    let by_length = if is_in_number { digits_of_a.cmp(&digits_of_b) } else { std::cmp::Ordering::Equal };
+    by_length.then_with(|| a[alike..].cmp(&b[alike..]))
+}
+
 /// Names come from users, and must not be able to steer a terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
@@ -43,4 +53,27 @@ pub fn span_of_time(seconds: f64) -> String {
         _ => (86_400.0, "d"),
     };
     format!("{} {unit}", (seconds / scale * 10.0).round() / 10.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn numbers_in_names_are_in_order() {
+        let names = ["", "a", "a1", "a1-x", "a1x", "a2", "a10", "a10.9", "a10.11", "a12", "b"];
+        assert!(names.windows(2).all(|pair| natural_order(pair[0], pair[1]).is_lt()));
+    }
+
+    proptest! {
+        /// Sorting panics on an order that is not total.
+        #[test]
+        fn the_natural_order_is_total(names in prop::array::uniform3("[0-2a.]{0,4}")) {
+            let [a, b, c] = &names;
+            prop_assert_eq!(natural_order(a, b), natural_order(b, a).reverse());
+            prop_assert!(natural_order(a, b).is_gt() || natural_order(b, c).is_gt() || natural_order(a, c).is_le());
+        }
+    }
 }

@@ -17,7 +17,8 @@ use rand::rngs::SysRng;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Failure;
-use super::task::{TaskName, agent_of, container_of, show};
+use super::task::{TaskName, agent_of, show};
+use crate::api::logs::container_of;
 use crate::client::{Client, Error};
 use crate::daemon;
 
@@ -58,7 +59,7 @@ pub fn main(args: &Args) -> Result<ExitCode, Failure> {
         let client = args.task.master.client()?;
         let task = args.task.find(&client).await?;
         let is_running = matches!(task.state(), TaskState::TaskRunning | TaskState::TaskKilling);
-        let parent = container_of(&task).filter(|_| is_running).cloned().map(Box::new);
+        let parent = container_of(&task.statuses).filter(|_| is_running).cloned().map(Box::new);
         let not_running = || format!("task {:?} is {}, not running", task.task_id, task.state().as_str_name());
         let value = format!("exec-{:016x}", SysRng.try_next_u64()?);
         let id = v1::ContainerId { value, parent: Some(parent.ok_or_else(not_running)?) };

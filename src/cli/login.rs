@@ -7,7 +7,7 @@ use crate::security::Credential;
 #[derive(Default, clap::Args)]
 pub struct Login {
     /// A JSON file with your principal and secret [default: MESOS_PRINCIPAL and MESOS_SECRET, if they are set]
-    #[arg(long, value_name = "FILE", env = "MESOS_CREDENTIAL", hide_env_values = true)]
+    #[arg(long, global = true, value_name = "FILE", env = "MESOS_CREDENTIAL", hide_env_values = true)]
     credential: Option<String>,
 }
 

@@ -8,7 +8,8 @@ use process::time::{self, Backoff, Instant};
 use protocol::v1::{self, TaskState, agent};
 
 use super::Failure;
-use super::task::{TaskName, agent_of, container_of, is_same, show};
+use super::task::{TaskName, agent_of, is_same, show};
+use crate::api::logs::sandbox_of;
 use crate::client::{Client, Error, OverHttp};
 use crate::daemon;
 
@@ -71,17 +72,6 @@ async fn print(Args { follow, task: name }: &Args) -> Result<(), Failure> {
     }
 }
 
-/// Its path in the agent's files API.
-fn sandbox_of(task: &v1::Task) -> String {
-    fn run_of(container: &v1::ContainerId) -> String {
-        let above = container.parent.as_deref().map(|parent| format!("{}/containers/", run_of(parent)));
-        above.unwrap_or_default() + &container.value
-    }
-    let executor = task.executor_id.clone().unwrap_or_else(|| (&task.task_id).into());
-    let run = container_of(task).map_or_else(|| "latest".to_owned(), run_of);
-    format!("/frameworks/{}/executors/{executor}/runs/{run}", task.framework_id)
-}
-
 /// The agent's list of tasks is far shorter than the master's, so the master is asked only while the agent is away.
 async fn is_over(client: &Client, agent: &str, task: &v1::Task) -> Result<bool, Error> {
     let call = agent::Call { r#type: Some(agent::call::Type::GetTasks.into()), ..Default::default() };
@@ -113,34 +103,6 @@ impl Log {
             if piece.is_at_end {
                 return Ok(is_new);
             }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use protocol::ContainerId;
-
-    use super::*;
-
-    #[test]
-    fn each_kind_of_task_has_its_sandbox() {
-        for (executor, container, path) in [
-            (None, None, "t/runs/latest"),
-            (None, Some("own"), "t/runs/own"),
-            (Some("custom"), Some("shared"), "custom/runs/shared"),
-            (Some("pod"), Some("top.own"), "pod/runs/top/containers/own"),
-        ] {
-            let container_id = container.map(|id| ContainerId::from(id).to_wire());
-            let container_status = Some(v1::ContainerStatus { container_id, ..Default::default() }.into());
-            let task = v1::Task {
-                task_id: "t".into(),
-                framework_id: "f".into(),
-                executor_id: executor.map(Into::into),
-                statuses: vec![v1::TaskStatus { container_status, ..Default::default() }],
-                ..Default::default()
-            };
-            assert_eq!(sandbox_of(&task), format!("/frameworks/f/executors/{path}"));
         }
     }
 }

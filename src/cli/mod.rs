@@ -1,6 +1,8 @@
 //! The command line: a file for each subcommand.
 
 mod agent;
+mod cluster;
+mod completions;
 mod exec;
 mod flags;
 mod leaks;
@@ -50,6 +52,9 @@ enum Command {
     Top(top::Args),
     Why(why::Args),
     Leaks(leaks::Args),
+    #[command(flatten)]
+    Cluster(Box<cluster::Command>),
+    Completions(completions::Args),
     Master(Box<master::Args>),
     Agent(Box<agent::Args>),
 }
@@ -60,6 +65,7 @@ struct MasterAddress {
     /// The cluster's master
     #[arg(
         long,
+        global = true,
         value_name = "HOST:PORT",
         env = "MESOS_MASTER",
         hide_env_values = true,
@@ -73,6 +79,10 @@ struct MasterAddress {
 impl MasterAddress {
     fn client(&self) -> Result<Client, Failure> {
         self.over_http().map(Client::over)
+    }
+
+    fn principal(&self) -> Result<Option<String>, Failure> {
+        Ok(self.login.credential()?.map(|credential| credential.principal))
     }
 
     fn over_http(&self) -> Result<OverHttp, Failure> {
@@ -109,6 +119,8 @@ fn execute() -> Result<ExitCode, Failure> {
         Command::Top(args) => top::main(&args),
         Command::Why(args) => why::main(&args),
         Command::Leaks(args) => leaks::main(&args),
+        Command::Cluster(command) => cluster::main(*command),
+        Command::Completions(args) => completions::main(&args),
         Command::Master(args) => master::main(*args, &line.warnings),
         Command::Agent(args) => agent::main(*args, &line.warnings),
     }

@@ -30,11 +30,15 @@ const MOST_COLUMNS: usize = 8;
   mesolith sim --report report.html
   mesolith sim docs/examples/scenarios/mixed.toml docs/examples/scenarios/smaller.toml
   mesolith sim --workload docs/examples/scenarios/jobs.csv --nodes docs/examples/scenarios/nodes.csv --load 2
+  mesolith sim --state state.json --workload docs/examples/scenarios/jobs.csv
   mesolith sim --chaos --seeds 0..1000")]
 pub struct Args {
     /// Scenarios to run and compare [default: a built-in one]
     #[arg(value_name = "SCENARIO.toml")]
     scenarios: Vec<PathBuf>,
+    /// Start from the agents and running tasks in a master's saved /state. Scenarios and workloads add to them
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
     /// Jobs to run: a CSV table, a Standard Workload Format log or an Alibaba pod list, plain or gzip
     #[arg(long, value_name = "FILE")]
     workload: Option<PathBuf>,
@@ -45,7 +49,7 @@ pub struct Args {
     #[arg(long, value_name = "X", value_parser = |text: &str| check_load(text.parse().unwrap_or(f64::NAN)))]
     load: Option<f64>,
     /// Draw cluster, workload and faults from the seed
-    #[arg(long, conflicts_with_all = ["scenarios", "workload", "nodes", "load"])]
+    #[arg(long, conflicts_with_all = ["scenarios", "state", "workload", "nodes", "load"])]
     chaos: bool,
     /// The seed of the run
     #[arg(long, value_name = "N", default_value_t = 0)]
@@ -129,8 +133,13 @@ impl Args {
         if self.chaos {
             return Ok(vec![None]);
         }
-        let mut scenarios: Vec<_> = self.scenarios.iter().map(|path| Scenario::read(path)).collect::<Result<_, _>>()?;
-        if scenarios.is_empty() {
+        let today = self.state.as_deref().map(Scenario::from_state).transpose()?;
+        let start = || today.clone().unwrap_or_else(|| Scenario::empty(String::new()));
+        let mut scenarios: Vec<_> =
+            self.scenarios.iter().map(|path| start().extended_by(path)).collect::<Result<_, _>>()?;
+        if scenarios.is_empty() && today.is_some() {
+            scenarios.push(start());
+        } else if scenarios.is_empty() {
             let name = self.workload.as_ref().and_then(|path| path.file_name());
             scenarios.push(
                 name.map_or_else(Scenario::built_in, |name| Scenario::empty(name.to_string_lossy().into_owned())),
@@ -147,7 +156,7 @@ impl Args {
             if scenario.agents.is_empty() {
                 scenario.agents = scenario.workload.cluster.clone();
             }
-            if scenario.agents.is_empty() && self.scenarios.is_empty() {
+            if scenario.agents.is_empty() && self.scenarios.is_empty() && today.is_none() {
                 scenario.agents = Scenario::built_in().agents;
                 scenario
                     .workload
@@ -185,7 +194,7 @@ impl Args {
 
     fn replay_command(&self, seed: u64) -> String {
         let quoted = |path: &PathBuf| format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"));
-        let files = [("--workload", &self.workload), ("--nodes", &self.nodes)];
+        let files = [("--state", &self.state), ("--workload", &self.workload), ("--nodes", &self.nodes)];
         let words = (self.scenarios.iter().map(quoted))
             .chain(files.into_iter().filter_map(|(flag, path)| Some(format!("{flag} {}", quoted(path.as_ref()?)))))
             .chain(self.load.map(|load| format!("--load {load}")))

@@ -59,11 +59,6 @@ fn last_heard(task: &v1::Task) -> f64 {
     task.statuses.last().map_or(0.0, v1::TaskStatus::timestamp)
 }
 
-/// Its own if it is a command task or in a group, and otherwise its executor's.
-pub fn container_of(task: &v1::Task) -> Option<&v1::ContainerId> {
-    task.statuses.iter().rev().find_map(|status| status.container_status.as_ref()?.container_id.as_ref())
-}
-
 /// The address of the task's agent.
 pub async fn agent_of(client: &Client, task: &v1::Task) -> Result<String, Failure> {
     let agents = client.get(Type::GetAgents).await?.get_agents.unwrap_or_default().agents;

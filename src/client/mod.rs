@@ -28,6 +28,7 @@
 mod budget;
 mod containers;
 mod direct;
+mod events;
 mod over_http;
 mod scheduler;
 

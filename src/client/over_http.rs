@@ -73,7 +73,7 @@ pub(super) fn unreachable(daemon: &Url, error: &(dyn std::error::Error + 'static
 
 pub struct OverHttp {
     pub(super) http: reqwest::Client,
-    master: Url,
+    pub(super) master: Url,
 }
 
 impl OverHttp {

@@ -106,7 +106,7 @@ fn parse_minimum(text: &str) -> Result<Minimum, protocol::resources::ResourceErr
         .map(Minimum)
 }
 
-fn parse_weights(text: &str) -> Result<BTreeMap<Role, f64>, Box<dyn std::error::Error + Send + Sync>> {
+pub fn parse_weights(text: &str) -> Result<BTreeMap<Role, f64>, Box<dyn std::error::Error + Send + Sync>> {
     let pair = |pair: &str| {
         let (role, weight) = pair.split_once('=').unwrap_or((pair, ""));
         let weight = weight.trim().parse().ok().filter(|weight: &f64| weight.is_normal() && *weight > 0.0);

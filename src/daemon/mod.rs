@@ -37,7 +37,7 @@ pub use self::host::detect_resources;
 pub use self::images::{ImageFlags, RegistryFlags};
 pub use self::instrumented::{Instrumented, TraceFlags, flush_spans};
 pub use self::isolation::{IsolationError, IsolationFlags};
-pub use self::master_flags::MasterFlags;
+pub use self::master_flags::{MasterFlags, parse_weights};
 pub use self::sandboxes::SandboxFlags;
 use self::store::{RedbStore, StoreError};
 use crate::api::{AgentApi, MasterApi};

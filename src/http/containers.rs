@@ -51,12 +51,19 @@ async fn input(api: &AgentApi, mut exchange: Exchange) -> Outcome {
 struct LogQuery {
     path: String,
     cursor: Option<String>,
+    /// With no cursor, how many bytes before the end to start.
+    tail: Option<u64>,
 }
 
 pub async fn log(api: &AgentApi, exchange: Exchange) -> Outcome {
-    let LogQuery { path, cursor } = exchange.query()?;
+    let LogQuery { path, cursor, tail } = exchange.query()?;
     let newest = api.file(&exchange.caller, &path).await?;
-    let piece = process::blocking(move || logs::read(|age| newest.rotated(age).open(), cursor.as_deref())).await?;
+    let open = move |age| newest.rotated(age).open();
+    let read = move || match (cursor, tail) {
+        (None, Some(bytes)) => logs::read_tail(open, bytes),
+        (cursor, _) => logs::read(open, cursor.as_deref()),
+    };
+    let piece = process::blocking(read).await?;
     let mut response = HttpResponse::Ok();
     response.content_type(mime::APPLICATION_OCTET_STREAM).insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"));
     for (name, is_so) in [(logs::END_HEADER, piece.is_at_end), (logs::GAP_HEADER, piece.follows_gap)] {

@@ -50,6 +50,11 @@ impl Cast {
                     let work = Work { shape: tailor.shape(needs.clone(), &[]), job: None, has_ever_started: false };
                     cast.frameworks[place].1 = vec![(Instant::now(), work); *instances];
                 }
+                Habit::Resident(residents) => {
+                    let shapes = residents.iter().map(|resident| tailor.shape(resident.needs.clone(), &[]));
+                    let work = shapes.map(|shape| (Instant::now(), Work { shape, job: None, has_ever_started: false }));
+                    cast.frameworks[place].1 = work.collect();
+                }
                 Habit::Batch(None) | Habit::Hoarder { .. } | Habit::Stateful { .. } => {}
             }
         }

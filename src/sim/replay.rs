@@ -9,7 +9,7 @@ use process::time::{self, Instant};
 use rand::{RngExt, SeedableRng};
 
 use super::cast::Cast;
-use super::players::{Player, Tally, play_stateful};
+use super::players::{Player, Tally, Tenancy, Work, play_stateful};
 use super::report::{Jobs, Outcome};
 use super::scenario::{FrameworkPlan, Habit, Scenario};
 use super::world::{Blueprint, World};
@@ -45,7 +45,7 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
     let names: Vec<_> = frameworks.iter().map(|(plan, _)| plan.name.clone()).collect();
     let mut faults = draw_faults(scenario, &names, horizon, &mut random);
 
-    let mut notes = scenario.workload.notes.clone();
+    let mut notes = [scenario.notes.clone(), scenario.workload.notes.clone()].concat();
     let (master, agents, timing) = (scenario.master.clone(), scenario.agents.clone(), scenario.timing);
     let mut blueprint = Blueprint { master, agents, timing, observer, ..Blueprint::new(seed) };
     if faults.is_empty() {
@@ -58,17 +58,18 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
     let frameworks = frameworks
         .into_iter()
         .map(|(plan, work)| (FrameworkPlan { checkpoint: plan.checkpoint && !faults.is_empty(), ..plan }, work));
-    let play = |(plan, work): (FrameworkPlan, _)| match (&plan.habit, world.switchboard.client()) {
+    let (frameworks, delay) = move_in(frameworks, scenario, &world, &tally).await;
+    let play = |(plan, work, tenancy): (FrameworkPlan, _, _)| match (&plan.habit, world.switchboard.client()) {
         (&Habit::Stateful { every }, client) => {
             process::spawn(play_stateful(plan, every, client, Random::seed_from_u64(random.random())))
         }
-        (_, client) => {
-            process::spawn(Player::new(plan, work, tally.clone(), is_alone, !faults.is_empty()).play(client))
-        }
+        (_, client) => process::spawn(
+            Player::new(plan, work, tally.clone(), is_alone, !faults.is_empty()).after(tenancy, delay).play(client),
+        ),
     };
     let (remarks, heard) = std::sync::mpsc::channel();
     let note = move |remark| _ = remarks.send(remark);
-    let mut players: Vec<_> = frameworks.map(play).collect();
+    let mut players: Vec<_> = frameworks.into_iter().map(play).collect();
     let (quotas, reservations) = (scenario.quotas.clone(), scenario.reservations.clone());
     players.push(process::spawn(operator::operate(world.switchboard.client(), quotas, reservations, note)));
 
@@ -90,7 +91,7 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
         drop((striking, players));
     };
     let violations = invariants::checked(&world, main).await.err().unwrap_or_default();
-    let end = end.unwrap_or(world.watch.elapsed());
+    let end = end.unwrap_or(world.watch.elapsed()) - delay;
     let jobs = Jobs::count(jobs, unplaceable, tally.figures().jobs_finished, &scenario.workload.skipped);
     notes.extend(heard.try_iter().chain(tally.figures().notes.clone()));
     faults.retain(|(at, _)| *at <= end);
@@ -105,6 +106,23 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
         notes,
         ..Outcome::of(&tally, end, jobs, faults)
     }
+}
+
+/// Starts the tasks of a saved state, one framework after another. The time that this takes is not part of the run.
+async fn move_in(
+    frameworks: impl Iterator<Item = (FrameworkPlan, Vec<(Instant, Work)>)>,
+    scenario: &Scenario,
+    world: &World,
+    tally: &Tally,
+) -> (Vec<(FrameworkPlan, Vec<(Instant, Work)>, Tenancy)>, Duration) {
+    let (began, mut settled) = (Instant::now(), Vec::new());
+    for (plan, mut work) in frameworks {
+        let tenancy =
+            Tenancy::begin(&plan, &mut work, &world.switchboard.client(), scenario.master.allocator.interval).await;
+        settled.push((plan, work, tenancy));
+    }
+    tally.postpone(began.elapsed());
+    (settled, began.elapsed())
 }
 
 /// With what stands between each framework and most agents, as `mesolith why` would say it.

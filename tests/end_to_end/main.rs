@@ -4,6 +4,7 @@
 
 mod authentication;
 mod cgroups;
+mod commands;
 mod confined;
 mod containers;
 mod daemons;

@@ -5,6 +5,7 @@ mod queue;
 mod shelf;
 mod stateful;
 mod tally;
+mod tenancy;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -20,6 +21,7 @@ pub use self::queue::{Shape, Work};
 use self::shelf::Shelf;
 pub use self::stateful::play_stateful;
 pub use self::tally::{JobId, Series, Tally};
+pub use self::tenancy::Tenancy;
 use super::scenario::{FrameworkPlan, Habit};
 use crate::client::{Budget, Client, Error, Event, Scheduler};
 

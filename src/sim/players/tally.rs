@@ -1,6 +1,6 @@
 //! What the frameworks of a run have got done, as they themselves see it.
 
-use std::cell::{Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use super::Work;
 pub type JobId = usize;
 
 pub struct Tally {
-    origin: Instant,
+    origin: Cell<Instant>,
     total: Quantities,
     figures: RefCell<Figures>,
     pub all_done: Notify,
@@ -54,11 +54,16 @@ impl Tally {
     pub fn new(total: Quantities) -> Self {
         let utilisation = total.iter().map(|(name, _)| (name.to_owned(), Series::default())).collect();
         Self {
-            origin: Instant::now(),
+            origin: Cell::new(Instant::now()),
             total,
             figures: RefCell::new(Figures { utilisation, ..Figures::default() }),
             all_done: Notify::new(),
         }
+    }
+
+    /// The run begins so much later.
+    pub fn postpone(&self, delay: Duration) {
+        self.origin.set(self.origin.get() + delay);
     }
 
     pub fn figures(&self) -> Ref<'_, Figures> {
@@ -81,7 +86,7 @@ impl Tally {
 
     /// Jobs that have been submitted, but of which some task has not started.
     pub fn jobs_waiting(&self) -> usize {
-        self.figures().jobs.iter().filter(|job| job.unstarted > 0 && job.submit <= self.origin.elapsed()).count()
+        self.figures().jobs.iter().filter(|job| job.unstarted > 0 && job.submit <= self.origin.get().elapsed()).count()
     }
 
     pub fn enqueue(&self) {
@@ -91,7 +96,7 @@ impl Tally {
     pub fn start(&self, role: &Role, work: &mut Work) {
         self.change_queue(-1);
         self.change_use(role, work, true);
-        let (mut figures, now) = (self.figures.borrow_mut(), self.origin.elapsed());
+        let (mut figures, now) = (self.figures.borrow_mut(), self.origin.get().elapsed());
         let Some((job, _)) = work.job.filter(|_| !std::mem::replace(&mut work.has_ever_started, true)) else { return };
         figures.last_progress = now;
         figures.jobs[job].unstarted -= 1;
@@ -103,7 +108,7 @@ impl Tally {
 
     pub fn finish(&self, role: &Role, work: &Work) {
         self.change_use(role, work, false);
-        let (mut figures, now) = (self.figures.borrow_mut(), self.origin.elapsed());
+        let (mut figures, now) = (self.figures.borrow_mut(), self.origin.get().elapsed());
         let Some((job, run_time)) = work.job else { return };
         figures.tasks_finished += 1;
         figures.cpu_time += u128::from(work.shape.needs.get("cpus").thousandths()) * run_time.as_millis();
@@ -129,11 +134,11 @@ impl Tally {
     fn change_queue(&self, by: i64) {
         let figures = &mut *self.figures.borrow_mut();
         figures.queued = figures.queued.saturating_add_signed(by);
-        figures.queue_length.set(self.origin.elapsed(), figures.queued as f64);
+        figures.queue_length.set(self.origin.get().elapsed(), figures.queued as f64);
     }
 
     fn change_use(&self, role: &Role, work: &Work, has_started: bool) {
-        let (figures, now) = (&mut *self.figures.borrow_mut(), self.origin.elapsed());
+        let (figures, now) = (&mut *self.figures.borrow_mut(), self.origin.get().elapsed());
         let own = figures.in_use.entry(role.clone()).or_default();
         for sum in [&mut *own, &mut figures.all_in_use] {
             if has_started { *sum += &work.shape.needs } else { *sum -= &work.shape.needs }

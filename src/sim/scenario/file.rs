@@ -166,6 +166,11 @@ impl TryFrom<String> for TimeRange {
 
 impl Scenario {
     pub(crate) fn parse(text: &str, path: &Path) -> Result<Self, InputError> {
+        Self::empty(String::new()).extended(text, path)
+    }
+
+    /// The file's agents and frameworks come after those that there are.
+    pub(super) fn extended(self, text: &str, path: &Path) -> Result<Self, InputError> {
         let located = |(span, cause): Misfit| {
             InputError::of(path)((Some(1 + text.bytes().take(span.start).filter(|byte| *byte == b'\n').count()), cause))
         };
@@ -173,12 +178,12 @@ impl Scenario {
             .map_err(|error| located((error.span().unwrap_or_default(), error.message().to_owned())))?;
         let name =
             file.name.clone().unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into_owned());
-        let mut scenario = Self::empty(name);
+        let mut scenario = Self { name, ..self };
         let beside = |other: &PathBuf| path.with_file_name(other);
         scenario.workload =
             file.workload.file.as_ref().map(|file| Workload::read(&beside(file))).transpose()?.unwrap_or_default();
-        scenario.agents =
-            file.workload.nodes.as_ref().map(|file| read_nodes(&beside(file))).transpose()?.unwrap_or_default();
+        let nodes = file.workload.nodes.as_ref().map(|file| read_nodes(&beside(file))).transpose()?;
+        scenario.agents.extend(nodes.unwrap_or_default());
         file.fill(&mut scenario).map_err(located)?;
         Ok(scenario)
     }
@@ -187,7 +192,10 @@ impl Scenario {
 impl File {
     fn fill(self, scenario: &mut Scenario) -> Result<(), Misfit> {
         scenario.duration = self.duration.map(|time| time.0);
-        scenario.master = master_config(&self.master)?;
+        let earlier = std::mem::replace(&mut scenario.master, master_config(&self.master)?);
+        for (role, weight) in earlier.allocator.weights {
+            scenario.master.allocator.weights.entry(role).or_insert(weight);
+        }
         let Timing { network, disk_sync, longest_step } = scenario.timing;
         scenario.timing = Timing {
             network: time_or(self.timing.network, network),
@@ -201,7 +209,7 @@ impl File {
         for entry in &self.agents {
             let AgentsEntry { count, resources, attributes, storage } = entry.get_ref();
             let count = count.unwrap_or(1);
-            if count > MAX_AGENTS - scenario.agents.len() {
+            if count > MAX_AGENTS.saturating_sub(scenario.agents.len()) {
                 return Err((entry.span(), format!("a cluster has at most {MAX_AGENTS} agents")));
             }
             let attributes =

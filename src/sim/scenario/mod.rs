@@ -3,6 +3,7 @@
 mod chaos;
 mod faults;
 mod file;
+mod state;
 
 use std::path::Path;
 use std::time::Duration;
@@ -37,6 +38,8 @@ pub struct Scenario {
     pub faults: Vec<FaultPlan>,
     /// Makes a job that never finishes a violation.
     pub must_finish: bool,
+    /// For the report.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -75,10 +78,19 @@ pub enum Habit {
     Batch(Option<JobSource>),
     /// Keeps so many tasks running.
     Service { instances: usize, needs: Quantities },
+    /// A service whose tasks are running already when the run begins.
+    Resident(Vec<Resident>),
     /// Launches nothing, and sits on each offer for so long.
     Hoarder { hold: Duration },
     /// Applies operations of every kind at random, on each agent about so often, and runs tasks on its volumes.
     Stateful { every: Duration },
+}
+
+#[derive(Clone, Debug)]
+pub struct Resident {
+    /// Its agent's hostname, unless the scenario lacks that agent.
+    pub host: Option<String>,
+    pub needs: Quantities,
 }
 
 /// An operator reserves these on each of so many agents, at the start.
@@ -131,6 +143,7 @@ impl Scenario {
             reservations: Vec::new(),
             faults: Vec::new(),
             must_finish: false,
+            notes: Vec::new(),
         }
     }
 
@@ -138,8 +151,9 @@ impl Scenario {
         Self::parse(BUILT_IN, Path::new("mixed.toml")).expect("the built-in scenario is tested")
     }
 
-    pub fn read(path: &Path) -> Result<Self, InputError> {
-        Self::parse(&read_text(path)?, path)
+    /// Adds what a scenario's file says.
+    pub fn extended_by(self, path: &Path) -> Result<Self, InputError> {
+        self.extended(&read_text(path)?, path)
     }
 }
 
