@@ -6,9 +6,10 @@ use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
 
-use agent::Reconfiguration;
+use agent::{Reconfiguration, Recovery};
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, ValueEnum};
+use futures::FutureExt;
 use protocol::resources::{self, Resource};
 use protocol::wire::parse_json;
 use protocol::{Role, attributes, duration, v1};
@@ -67,6 +68,9 @@ pub struct Args {
     /// How the agent may differ after a restart, and still keep its id and tasks
     #[arg(long, value_name = "POLICY", default_value = "equal")]
     reconfiguration_policy: Policy,
+    /// What to do with the tasks that an earlier run has left
+    #[arg(long, value_name = "MODE", default_value = "reconnect")]
+    recover: Recover,
     /// How long checkpointed tasks run on without their agent
     #[arg(long, value_name = "DURATION", default_value = "15mins", value_parser = duration::parse)]
     recovery_timeout: Duration,
@@ -117,15 +121,24 @@ enum Policy {
     Additive,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Recover {
+    /// Take them up again
+    Reconnect,
+    /// End them, and exit
+    Cleanup,
+}
+
 pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
     let master = parse_address(&args.master).map_err(|error| format!("--master: {error}"))?;
     let config = args.config()?;
+    let _lock = daemon::WorkDirLock::take(&config.work_dir)?;
     let runtime_dir = args.runtime_dir.map_or_else(|| Ok(config.work_dir.join("run")), std::path::absolute)?;
     args.log.start("agent")?;
     let (gate, credential) = (args.security.gate()?, args.security.credential()?);
     let config = agent::Config { notary: gate.notary(), ..config };
     daemon::run(async {
-        let stop = daemon::stop_requested()?;
+        let (stop, retirement) = (daemon::stop_requested()?, daemon::retirement_requested()?);
         let Listening { listener, address, hostname } = args.network.endpoint(args.port).listen().await?;
         let site = AgentSite {
             runtime_dir,
@@ -142,10 +155,15 @@ pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
         let (api, halted) = daemon::start_agent(&agent, agent::Config { address, hostname, ..config }, site)?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!("agent listening at {address}, with {resources}");
+        let retiree = api.actors.agent.clone();
+        process::detach(retirement.map(move |()| retiree.tell(agent::Retire)));
         process::detach(http::serve_agent(listener, api, gate));
         tokio::select! {
             biased;
-            Ok(error) = halted => return Err(Failure::from(error)),
+            Ok(outcome) = halted => {
+                let farewell = outcome.map_err(Failure::from)?;
+                tracing::info!("the agent has left: {farewell}");
+            }
             () = stop => {}
         }
         daemon::flush_spans(&agent.instruments).await;
@@ -177,6 +195,10 @@ impl Args {
             reconfiguration: match self.reconfiguration_policy {
                 Policy::Equal => Reconfiguration::Equal,
                 Policy::Additive => Reconfiguration::Additive,
+            },
+            recovery: match self.recover {
+                Recover::Reconnect => Recovery::Reconnect,
+                Recover::Cleanup => Recovery::Cleanup,
             },
             switch_user: self.switch_user,
             environment,

@@ -57,6 +57,7 @@ pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
         Some(RegistryKind::InMemory) => None,
         _ => Some(daemon::prepare_work_dir(&args.work_dir.ok_or("--work_dir is required")?)?),
     };
+    let _lock = work_dir.as_deref().map(daemon::WorkDirLock::take).transpose()?;
     args.log.start("master")?;
     let mut gate = args.security.gate()?;
     daemon::run(async {

@@ -53,6 +53,27 @@ pub struct MasterFlags {
     /// How long agents have to come back after the master has restarted
     #[arg(long, value_name = "DURATION", default_value = "10mins", value_parser = duration::parse)]
     agent_reregister_timeout: Duration,
+    /// How fast agents may be marked unreachable, such as 1/10mins [default: no limit]
+    #[arg(long, value_name = "N/DURATION", value_parser = parse_rate)]
+    agent_removal_rate_limit: Option<Duration>,
+    /// If more of the agents than this stay away after a restart, none of them is marked unreachable
+    #[arg(long, value_name = "PERCENT", default_value = "100%", value_parser = parse_percent)]
+    recovery_agent_removal_limit: f64,
+    /// After a restart with quotas set, offers wait until this fraction of the agents is back
+    #[arg(long, value_name = "FRACTION", default_value = "0.8", value_parser = parse_fraction)]
+    allocator_agent_recovery_factor: f64,
+    /// The longest that offers wait for that
+    #[arg(long, value_name = "DURATION", default_value = "10mins", value_parser = duration::parse)]
+    allocator_recovery_timeout: Duration,
+    /// How often unreachable and gone agents are pruned from the registry
+    #[arg(long, value_name = "DURATION", default_value = "15mins", value_parser = duration::parse_positive)]
+    registry_gc_interval: Duration,
+    /// How long an unreachable or gone agent is remembered
+    #[arg(long, value_name = "DURATION", default_value = "2weeks", value_parser = duration::parse)]
+    registry_max_agent_age: Duration,
+    /// How many unreachable agents, and how many gone ones, are remembered
+    #[arg(long, value_name = "N", default_value_t = 102_400)]
+    registry_max_agent_count: usize,
     /// How many removed frameworks are remembered
     #[arg(long, value_name = "N", default_value_t = 50)]
     max_completed_frameworks: usize,
@@ -87,6 +108,13 @@ impl MasterFlags {
             agent_ping_timeout: self.agent_ping_timeout,
             max_agent_ping_timeouts: self.max_agent_ping_timeouts,
             agent_reregister_timeout: self.agent_reregister_timeout,
+            agent_removal_interval: self.agent_removal_rate_limit,
+            recovery_agent_removal_limit: self.recovery_agent_removal_limit,
+            allocator_agent_recovery_factor: self.allocator_agent_recovery_factor,
+            allocator_recovery_timeout: self.allocator_recovery_timeout,
+            registry_gc_interval: self.registry_gc_interval,
+            registry_max_agent_age: self.registry_max_agent_age,
+            registry_max_agent_count: self.registry_max_agent_count,
             require_agent_domain: self.require_agent_domain,
             roles: self.roles.as_ref().map(|roles| roles.iter().cloned().collect()),
             root_submissions: self.root_submissions,
@@ -96,6 +124,21 @@ impl MasterFlags {
             ..master::Config::default()
         }
     }
+}
+
+/// The time from one to the next.
+fn parse_rate(text: &str) -> Result<Duration, &'static str> {
+    let read = |(count, period): (&str, &str)| duration::parse(period).ok()?.checked_div(count.trim().parse().ok()?);
+    text.split_once('/').and_then(read).ok_or("write a positive whole number, '/' and a duration, such as 1/10mins")
+}
+
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    percent.map(|it| it / 100.0).filter(|it| (0.0..=1.0).contains(it)).ok_or("write a percentage from 0% to 100%")
+}
+
+fn parse_fraction(text: &str) -> Result<f64, &'static str> {
+    text.trim().parse().ok().filter(|it| (0.0..=1.0).contains(it)).ok_or("write a number from 0 to 1")
 }
 
 fn parse_minimum(text: &str) -> Result<Minimum, protocol::resources::ResourceError> {

@@ -9,6 +9,7 @@ mod images;
 mod instrumented;
 mod isolation;
 mod links;
+mod lock;
 pub mod logging;
 mod master_flags;
 mod prober;
@@ -37,6 +38,7 @@ pub use self::host::detect_resources;
 pub use self::images::{ImageFlags, RegistryFlags};
 pub use self::instrumented::{Instrumented, TraceFlags, flush_spans};
 pub use self::isolation::{IsolationError, IsolationFlags};
+pub use self::lock::WorkDirLock;
 pub use self::master_flags::{MasterFlags, parse_weights};
 pub use self::sandboxes::SandboxFlags;
 use self::store::{RedbStore, StoreError};
@@ -58,6 +60,8 @@ pub enum DaemonError {
     Isolation(#[from] IsolationError),
     #[error("{0} was written by Apache Mesos; give mesolith a work dir of its own")]
     ForeignWorkDir(PathBuf),
+    #[error("{0} is in use by another daemon; two cannot share a work dir")]
+    SharedWorkDir(PathBuf),
 }
 
 /// For `map_err`: says what could not be done.
@@ -91,6 +95,12 @@ pub fn stop_requested() -> Result<impl Future<Output = ()>, DaemonError> {
             () = hang_up => {}
         }
     })
+}
+
+/// Resolves at SIGUSR1, which from this call on no longer ends the process.
+pub fn retirement_requested() -> Result<impl Future<Output = ()>, DaemonError> {
+    let mut listener = signal(SignalKind::user_defined1()).map_err(cannot("listen for signals"))?;
+    Ok(async move { _ = listener.recv().await })
 }
 
 /// Listening for a signal would undo `nohup`, so one that is ignored never comes.
@@ -158,11 +168,11 @@ pub fn start_agent(
 ) -> Result<(AgentApi, Halted), DaemonError> {
     site.isolation.select()?;
     let work_dir = config.work_dir.clone();
+    config.boot_id = procfs::sys::kernel::random::boot_id().map_err(io::Error::other).map_err(cannot("read the boot id"))?;
     config.containerizer.is_restartable = site.is_durable;
     let pools =
         site.provider_config_dir.map(|folder| storage::read_pools(&folder, &work_dir)).transpose()?.unwrap_or_default();
     config.providers = pools.iter().map(|pool| (pool.info.clone(), pool.raw.clone())).collect();
-    // The store is locked before anything else is touched, so that two agents cannot share a work dir.
     let (store, checkpoints) = open_store(site.is_durable.then(|| work_dir.join("meta/agent.redb")), agent::FORMAT)?;
     // Agents may be given one runtime dir between them, and must not take each other's containers for orphans.
     let own_name = work_dir.to_string_lossy().replace('%', "%25").replace('/', "%2F");

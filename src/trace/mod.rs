@@ -27,6 +27,7 @@ pub fn is_routine(span: &Span) -> bool {
         "Ping"
             | "Pong"
             | "Sweep"
+            | "Prune"
             | "Heartbeat"
             | "GetSnapshot"
             | "GetInfo"

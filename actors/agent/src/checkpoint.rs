@@ -15,6 +15,8 @@ use crate::{Agent, AgentError};
 /// The version of the records below. Whoever opens the store refuses any other.
 pub const FORMAT: u32 = 1;
 const IDENTITY: &str = "agent";
+const BOOT: &str = "boot";
+const GONE: &str = "gone";
 const TOTAL: &str = "total";
 const OPERATIONS: &str = "operations/";
 const RUNS: &str = "runs/";
@@ -34,6 +36,10 @@ pub struct Saved {
     /// Each with its place in the order of arrival.
     pub operations: Vec<(u64, Operation)>,
     pub identity: Option<v1::AgentInfo>,
+    /// Of the host, when the agent last started.
+    pub boot_id: Option<String>,
+    /// The master has said that it will never admit this identity again.
+    pub is_gone: bool,
     pub runs: Vec<RunRecord>,
     pub executors: Vec<ExecutorRecord>,
     pub leaks: BTreeMap<ContainerId, Resources>,
@@ -50,6 +56,11 @@ impl Saved {
                 Ok(())
             } else if key == TOTAL {
                 saved.total = Some(encoding::decode(bytes).map_err(AgentError::DamagedIdentity)?);
+                Ok(())
+            } else if key == BOOT {
+                encoding::decode(bytes).map(|boot_id| saved.boot_id = Some(boot_id))
+            } else if key == GONE {
+                saved.is_gone = true;
                 Ok(())
             } else if key.starts_with(OPERATIONS) {
                 encoding::decode(bytes).map(|operation| saved.operations.push(operation))
@@ -82,6 +93,19 @@ impl Agent {
     pub(crate) fn save_identity(&self) {
         self.journal.put(IDENTITY.to_owned(), &self.info);
         self.session.hold_until(self.journal.synced());
+    }
+
+    pub(crate) fn save_boot(&self) {
+        self.journal.put(BOOT.to_owned(), &self.config.boot_id);
+    }
+
+    pub(crate) fn save_gone(&self, is_gone: bool) {
+        if is_gone { self.journal.put(GONE.to_owned(), &true) } else { self.journal.delete(GONE.to_owned()) }
+    }
+
+    pub(crate) fn erase_identity(&self) {
+        self.journal.delete(IDENTITY.to_owned());
+        self.save_gone(false);
     }
 
     pub(crate) fn save_total(&self) {

@@ -22,6 +22,9 @@ pub struct Config {
     pub attributes: Vec<v1::Attribute>,
     pub domain: Option<v1::DomainInfo>,
     pub reconfiguration: Reconfiguration,
+    pub recovery: Recovery,
+    /// Changes whenever the host starts.
+    pub boot_id: String,
     /// Runs each task as the user that it or its framework names.
     pub switch_user: bool,
     /// Every task gets these, unless it sets them itself.
@@ -55,6 +58,14 @@ pub enum Reconfiguration {
     Additive,
 }
 
+/// What an agent does with the tasks that it finds at its start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recovery {
+    Reconnect,
+    /// It ends them, and halts.
+    Cleanup,
+}
+
 impl Config {
     /// The agent's own resources and its providers', before any operation.
     pub(crate) fn declared(&self) -> Resources {
@@ -78,6 +89,8 @@ impl Default for Config {
             attributes: Vec::new(),
             domain: None,
             reconfiguration: Reconfiguration::Equal,
+            recovery: Recovery::Reconnect,
+            boot_id: String::new(),
             switch_user: true,
             environment: BTreeMap::new(),
             notary: None,

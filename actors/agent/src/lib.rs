@@ -8,11 +8,14 @@ mod checks;
 pub mod collector;
 mod config;
 mod disk_work;
+mod drain;
 mod ending;
 mod environment;
 mod executors;
+mod farewell;
 mod history;
 pub mod host;
+mod identity;
 mod launch;
 mod leaks;
 mod networks;
@@ -28,6 +31,7 @@ mod volumes;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use containerizer::Containerizer;
 use containerizer::messages::WatchNetworks;
@@ -42,11 +46,13 @@ use protocol::operation::OperationKey;
 use protocol::{ContainerId, ExecutorKey, Resources, TaskKey, v1};
 
 pub use checkpoint::FORMAT;
-pub use config::{Config, Notary, Reconfiguration};
+pub use config::{Config, Notary, Reconfiguration, Recovery};
+pub use drain::Drain;
 pub use ending::Shutdown;
 pub use executors::{
     ContainerOfExecutor, DirectMessage, ExecutorCall, ExecutorError, GetAwaitedPids, SubscribeExecutor, SubscribeFrom,
 };
+pub use farewell::{Farewell, Retire};
 pub use leaks::GetLeaks;
 pub use recovery::AgentError;
 pub use subjects::executor_allowance;
@@ -93,7 +99,10 @@ pub struct Agent {
     /// Of the containers that are on named networks.
     networks: Map<ContainerId, Vec<v1::NetworkInfo>>,
     counters: Counters,
-    halt: Option<oneshot::Sender<AgentError>>,
+    /// How long it took to find its containers again, once it has.
+    recovery_time: Option<Duration>,
+    leaving: Option<farewell::Leaving>,
+    halt: Option<oneshot::Sender<Result<Farewell, AgentError>>>,
 }
 
 /// The actors of a running agent.
@@ -104,15 +113,15 @@ pub struct Actors {
     pub collector: Option<Pid<collector::Collector>>,
 }
 
-/// Resolves if the agent cannot go on.
-pub type Halted = oneshot::Receiver<AgentError>;
+/// Resolves when the agent has left, or cannot go on.
+pub type Halted = oneshot::Receiver<Result<Farewell, AgentError>>;
 
 impl Agent {
     /// Starts an agent with its containerizer. It recovers what the checkpoints describe, and then registers.
     pub fn spawn(node: &Node, config: Config, parts: Parts) -> Result<(Actors, Halted), AgentError> {
         let saved = checkpoint::Saved::read(&parts.checkpoints)?;
-        let info = recovery::identity(&config, saved.identity.as_ref())?;
-        let total = recovery::total(&config, saved.total.as_ref())?;
+        let info = identity::describe(&config, &saved)?;
+        let total = identity::total(&config, saved.total.as_ref())?;
         let containerizer = Containerizer::spawn(node, config.containerizer.clone(), parts.containerizer);
         let (halt, halted) = oneshot::channel();
         let agent = node.spawn("agent", |cx| {
@@ -135,6 +144,8 @@ impl Agent {
                 leaks: BTreeMap::new(),
                 networks: Map::default(),
                 counters: Counters::new(snapshot::COUNTERS),
+                recovery_time: None,
+                leaving: None,
                 halt: Some(halt),
                 config,
                 cx,
@@ -154,8 +165,8 @@ impl Agent {
         self.collector.as_ref().inspect(|collector| collector.tell(news()));
     }
 
-    fn halt(&mut self, error: AgentError) {
+    fn halt(&mut self, outcome: Result<Farewell, AgentError>) {
         self.session.close();
-        self.halt.take().map(|halt| halt.send(error));
+        self.halt.take().map(|halt| halt.send(outcome));
     }
 }

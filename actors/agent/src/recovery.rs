@@ -1,26 +1,29 @@
-//! The start of an agent: is it the same one as before, and what has become of its tasks?
+//! The start of an agent: what has become of its tasks?
 
 use containerizer::messages::{Recover, RecoveryError};
 use process::encoding::DecodeError;
 use process::{Handle, Map, message};
-use protocol::operation::Conversion;
-use protocol::resources::Format;
-use protocol::{ContainerId, Resources, v1};
+use protocol::ContainerId;
 
-use crate::checkpoint::{Saved, TotalRecord};
+use crate::checkpoint::Saved;
 use crate::collector::Sandbox;
 use crate::operations::Tracked;
 use crate::run::{Driver, Phase, Run};
-use crate::{Agent, Config, Reconfiguration};
+use crate::{Agent, Farewell, Recovery, identity};
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
     #[error(
         "the agent's {what} changed since it last ran, from {before} to {now}; start it as before, or with \
-         --reconfiguration_policy=additive if nothing was taken away, or delete meta/agent.redb in its work dir to \
-         make it a new agent, which ends its tasks"
+         --reconfiguration_policy=additive if nothing was taken away, or once with --recover=cleanup, which ends \
+         its tasks and makes it a new agent"
     )]
     Reconfigured { what: &'static str, before: String, now: String },
+    #[error(
+        "the agent no longer has {0}, of which it had made reservations, volumes or disks; start it as before and \
+         undo those, or delete meta/agent.redb in its work dir, which forgets them and ends its tasks"
+    )]
+    Shrunk(String),
     #[error(
         "the checkpoint of the agent's identity is damaged ({0}); delete meta/agent.redb in its work dir to make it a new agent"
     )]
@@ -31,52 +34,6 @@ pub enum AgentError {
     Refused(String),
 }
 
-/// What the agent is now, with its old id if it has one and may keep it.
-pub fn identity(config: &Config, saved: Option<&v1::AgentInfo>) -> Result<v1::AgentInfo, AgentError> {
-    let info = v1::AgentInfo {
-        hostname: config.hostname.clone(),
-        port: Some(config.address.port().into()),
-        resources: config.resources.to_wire(Format::Endpoint, None),
-        attributes: config.attributes.clone(),
-        id: saved.and_then(|saved| saved.id.clone()),
-        domain: config.domain.clone(),
-    };
-    let Some(saved) = saved else { return Ok(info) };
-    let may_grow = config.reconfiguration == Reconfiguration::Additive;
-    let check = |what, is_same: bool, has_grown: bool, before: String, now: String| {
-        if is_same || (may_grow && has_grown) { Ok(()) } else { Err(AgentError::Reconfigured { what, before, now }) }
-    };
-    let endpoint = |info: &v1::AgentInfo| format!("{}:{}", info.hostname, info.port());
-    check("hostname or port", endpoint(saved) == endpoint(&info), false, endpoint(saved), endpoint(&info))?;
-
-    let (before, now) = (Resources::from_wire(&saved.resources).unwrap_or_default(), &config.resources);
-    check("resources", before == *now, now.contains(&before), format!("{before:?}"), format!("{now:?}"))?;
-
-    let covers =
-        |more: &v1::AgentInfo, less: &v1::AgentInfo| less.attributes.iter().all(|each| more.attributes.contains(each));
-    let text = |info: &v1::AgentInfo| format!("{:?}", protocol::attributes::format(&info.attributes));
-    check("attributes", covers(&info, saved) && covers(saved, &info), covers(&info, saved), text(saved), text(&info))?;
-
-    let place = |info: &v1::AgentInfo| {
-        let domain = info.domain.as_ref().and_then(|domain| domain.fault_domain.as_ref());
-        domain.map_or("none".to_owned(), |at| format!("{}/{}", at.region.name, at.zone.name))
-    };
-    check("domain", saved.domain == info.domain, saved.domain.is_none(), place(saved), place(&info))?;
-    Ok(info)
-}
-
-/// The reservations, volumes and disks that the agent had, with whatever it has gained since.
-pub fn total(config: &Config, saved: Option<&TotalRecord>) -> Result<Resources, AgentError> {
-    let now = config.declared();
-    let Some(TotalRecord { declared: before, total }) = saved else { return Ok(now) };
-    let change = Conversion { consumed: before.clone() - &now, converted: now.clone() - before };
-    change.apply(total).ok_or_else(|| AgentError::Reconfigured {
-        what: "storage pools",
-        before: format!("{before:?}"),
-        now: format!("{now:?}"),
-    })
-}
-
 struct ContainersRecovered(Result<Vec<(ContainerId, u32)>, RecoveryError>);
 message!(ContainersRecovered);
 
@@ -85,7 +42,21 @@ fn has_container(run: &Run) -> bool {
 }
 
 impl Agent {
-    pub(crate) fn recover(&mut self, Saved { runs, executors, leaks, damaged, operations, .. }: Saved) {
+    pub(crate) fn recover(&mut self, mut saved: Saved) {
+        if identity::has_rebooted(&self.config, &saved) {
+            tracing::info!("the host has rebooted since the agent last ran");
+        }
+        if saved.boot_id.as_ref() != Some(&self.config.boot_id) {
+            self.save_boot();
+        }
+        let is_new = saved.identity.is_some() && self.info.id.is_none();
+        if is_new {
+            self.disinherit(&mut saved);
+        }
+        if self.config.recovery == Recovery::Cleanup {
+            self.leave(Farewell::CleanedUp);
+        }
+        let Saved { runs, executors, leaks, damaged, operations, .. } = saved;
         for key in damaged {
             self.counters.count("recovery_errors");
             self.journal.delete(key);
@@ -95,6 +66,7 @@ impl Agent {
             .into_iter()
             .map(|(serial, operation)| (operation.key, Tracked::new(serial, operation)))
             .collect();
+        self.operations.keys().filter(|_| is_new).for_each(|key| self.save_operation(*key));
         self.runs = runs.into_iter().map(|record| (record.task.key(), Run::new(record, Phase::Recovered))).collect();
         self.recall_executors(executors);
         self.name_sandboxes();
@@ -105,6 +77,16 @@ impl Agent {
             self.leaks.keys().map(|id| containerizer::messages::Subject { id: id.clone(), ..Default::default() }),
         );
         self.cx.pipe_ok(self.containerizer.ask(Recover(wanted)), ContainersRecovered);
+    }
+
+    /// A new agent keeps the volumes and disks of the old one, but not its tasks, whose containers become orphans.
+    fn disinherit(&self, saved: &mut Saved) {
+        tracing::warn!("starting as a new agent, because the one that ran here has changed or is gone");
+        self.erase_identity();
+        saved.runs.drain(..).for_each(|record| self.erase_run(&record));
+        saved.executors.drain(..).for_each(|record| self.erase_executor(&record));
+        // No framework would know what an update from another agent is about.
+        saved.operations.iter_mut().for_each(|(_, operation)| operation.framework = None);
     }
 
     fn name_sandboxes(&self) {
@@ -121,7 +103,7 @@ impl Handle<ContainersRecovered> for Agent {
     fn handle(&mut self, ContainersRecovered(outcome): ContainersRecovered) {
         let started: Map<_, _> = match outcome {
             Ok(started) => started.into_iter().collect(),
-            Err(error) => return self.halt(error.into()),
+            Err(error) => return self.halt(Err(error.into())),
         };
         self.leaks.clone().into_keys().for_each(|container| self.forget_container(container));
         for key in self.keys_where(has_container) {
@@ -137,35 +119,7 @@ impl Handle<ContainersRecovered> for Agent {
             self.resume_executor(&key, started.get(&self.executors[&key].record.container).copied());
         }
         self.resume_operations();
-        self.connect();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_changed_agent_keeps_its_id_only_as_the_policy_allows() {
-        let config = |resources: &str, attributes: &str, reconfiguration| Config {
-            resources: resources.parse().unwrap(),
-            attributes: protocol::attributes::parse(attributes).unwrap(),
-            reconfiguration,
-            ..Config::default()
-        };
-        let first = identity(&config("cpus:2", "a:1;b:x", Reconfiguration::Equal), None).unwrap();
-        let saved = v1::AgentInfo { id: Some("old".into()), ..first };
-        let restart = |resources, attributes, policy| {
-            identity(&config(resources, attributes, policy), Some(&saved)).map_err(|error| error.to_string())
-        };
-
-        assert_eq!(restart("cpus:2", "b:x;a:1", Reconfiguration::Equal).unwrap().id, saved.id);
-        assert_eq!(restart("cpus:4", "a:1;b:x;c:y", Reconfiguration::Additive).unwrap().id, saved.id);
-        assert!(
-            restart("cpus:4", "a:1;b:x", Reconfiguration::Equal).unwrap_err().contains("from {cpus:2} to {cpus:4}")
-        );
-        assert!(
-            restart("cpus:2", "a:1", Reconfiguration::Additive).unwrap_err().contains(r#"from "a:1;b:x" to "a:1""#)
-        );
+        self.recovery_time = Some(self.now().0.saturating_sub(self.started.0));
+        if self.leaving.is_some() { self.end_everything() } else { self.connect() }
     }
 }

@@ -11,6 +11,7 @@ use protocol::{ContainerId, Framework, Task};
 use serde::{Deserialize, Serialize};
 
 use crate::checks::Health;
+use crate::drain::Drain;
 use crate::updates::RETRY;
 
 /// What outlasts a restart. It is stored only if the framework checkpoints.
@@ -38,6 +39,8 @@ pub struct RunRecord {
     /// The uuids of its custom executor's latest updates, by which one that is sent again is known.
     #[serde(default)]
     pub received: VecDeque<u128>,
+    #[serde(default)]
+    pub drain: Option<Drain>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +72,7 @@ impl RunRecord {
             started: None,
             offence: None,
             received: VecDeque::new(),
+            drain: None,
         }
     }
 

@@ -13,7 +13,7 @@ use process::{Guard, Handle, Map, Message, Node, Timer, message};
 use protocol::AgentId;
 use protocol::link::{Registration, ToAgent, ToMaster};
 
-use crate::{Agent, AgentError, Config};
+use crate::{Agent, AgentError, Config, Farewell};
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(60);
@@ -134,6 +134,10 @@ impl Agent {
     }
 
     pub(crate) fn reconnect(&mut self, cause: impl std::fmt::Display) {
+        if self.leaving.is_some() {
+            self.session.close();
+            return self.check_if_empty();
+        }
         let delay = self.cx.node().jitter(self.session.backoff.next_delay());
         tracing::warn!("no link to the master: {cause}; trying again in {delay:.1?}");
         self.session.close();
@@ -159,6 +163,7 @@ impl Agent {
             executors: Some(executors().map(|record| (record.executor.clone(), record.is_abandoned)).collect()),
             frameworks: frameworks.into_values().cloned().collect(),
             tasks: records().map(|record| record.task.clone()).collect(),
+            can_drain: true,
             abandoned: records().filter(|record| record.is_abandoned).map(|record| record.task.key()).collect(),
         }
     }
@@ -170,6 +175,7 @@ impl Agent {
             (line.awaiting_answer, line.silence_limit) = (None, silence_limit);
         }
         self.info.id = Some(agent_id);
+        self.save_gone(false);
         self.save_identity();
         self.expect_ping();
         self.resend_updates(|_| true);
@@ -235,7 +241,11 @@ impl Handle<FromMaster> for Agent {
         };
         match message {
             ToAgent::Registered { agent_id, silence_limit } => self.registered(agent_id, silence_limit),
-            ToAgent::Refused { cause } => self.halt(AgentError::Refused(cause)),
+            ToAgent::Refused { cause } => self.halt(Err(AgentError::Refused(cause))),
+            ToAgent::Dismissed { cause, is_gone } => self.leave(Farewell::Dismissed { cause, is_gone }),
+            // The master is about to write off whatever it still asks for.
+            _ if self.leaving.is_some() => {}
+            ToAgent::Drain(config) => self.drain(config),
             ToAgent::Ping => {
                 self.session.line.iter().for_each(|line| line.direct.send(ToMaster::Pong));
                 self.expect_ping();

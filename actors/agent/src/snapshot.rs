@@ -9,10 +9,10 @@ use protocol::metrics::Metrics;
 use protocol::operation::Operation;
 use protocol::{ContainerId, Executor, Framework, Resources, Task, v1};
 
-use crate::Agent;
 use crate::executors::ExecutorRun;
 use crate::run::{Driver, Phase, Run};
 use crate::subjects::executor_allowance;
+use crate::{Agent, Drain};
 
 pub(crate) const COUNTERS: &[&str] = &[
     "container_launch_errors",
@@ -45,9 +45,11 @@ pub struct Snapshot {
     pub info: v1::AgentInfo,
     pub address: std::net::SocketAddr,
     pub started: Timestamp,
+    /// And not about to leave.
     pub is_registered: bool,
     /// Messages for the master wait for something, such as the disk.
     pub holds_messages: bool,
+    pub drain: Option<Drain>,
     pub total: Resources,
     pub withheld: Resources,
     pub operations: Vec<Operation>,
@@ -160,8 +162,9 @@ impl Handle<GetSnapshot> for Agent {
             info: self.info.clone(),
             address: self.config.address,
             started: self.started,
-            is_registered: self.session.is_registered(),
             holds_messages: self.session.is_held(),
+            is_registered: self.session.is_registered() && self.leaving.is_none(),
+            drain: self.drain_under_way(),
             total: self.total.clone(),
             withheld: self
                 .operations
@@ -204,6 +207,7 @@ impl Handle<GetMetrics> for Agent {
         let mut metrics = Metrics::default();
         metrics.add_counters("slave", &self.counters);
         metrics.set("slave/uptime_secs", self.now().0.saturating_sub(self.started.0).as_secs_f64());
+        self.recovery_time.inspect(|time| metrics.set("slave/recovery_time_secs", time.as_secs_f64()));
         metrics.set_count("slave/registered", self.session.is_registered().into());
 
         let live = || self.runs.values().map(|run| &run.record.task).filter(|task| !task.state.is_terminal());

@@ -56,6 +56,7 @@ impl Agent {
     /// Adds to a task's stream. An end frees the task's resources at once, however many updates are ahead of it.
     pub(crate) fn report(&mut self, key: &TaskKey, status: TaskStatus) {
         let record = &mut self.runs[key].record;
+        let status = crate::drain::explained(record, status);
         let (state, is_first) = (status.state(), record.pending.is_empty());
         record.task.advance(state);
         self.counters.count("valid_status_updates");
@@ -136,5 +137,6 @@ impl Agent {
             self.tell_collector(|| Sandbox::Released(self.task_sandbox(&run.record)));
         }
         self.history.add_task(RunView::of(&run));
+        self.check_if_empty();
     }
 }

@@ -21,6 +21,18 @@ pub struct Config {
     pub max_agent_ping_timeouts: u32,
     /// How long the agents in the registry have to come back after the master has restarted.
     pub agent_reregister_timeout: Duration,
+    /// The least time between two agents that are marked unreachable.
+    pub agent_removal_interval: Option<Duration>,
+    /// If a larger fraction of the agents stays away after a restart, none of them is marked unreachable.
+    pub recovery_agent_removal_limit: f64,
+    /// After a restart with quotas set, nothing is offered until this fraction of the agents is back.
+    pub allocator_agent_recovery_factor: f64,
+    /// Or until this time has passed.
+    pub allocator_recovery_timeout: Duration,
+    pub registry_gc_interval: Duration,
+    /// How long, and how many, unreachable agents are remembered, and likewise those that are gone.
+    pub registry_max_agent_age: Duration,
+    pub registry_max_agent_count: usize,
     pub require_agent_domain: bool,
     /// If set, frameworks may use only these roles and `*`.
     pub roles: Option<BTreeSet<Role>>,
@@ -42,6 +54,13 @@ impl Default for Config {
             agent_ping_timeout: Duration::from_secs(15),
             max_agent_ping_timeouts: 5,
             agent_reregister_timeout: Duration::from_secs(600),
+            agent_removal_interval: None,
+            recovery_agent_removal_limit: 1.0,
+            allocator_agent_recovery_factor: 0.8,
+            allocator_recovery_timeout: Duration::from_secs(600),
+            registry_gc_interval: Duration::from_secs(900),
+            registry_max_agent_age: Duration::from_secs(14 * 86_400),
+            registry_max_agent_count: 100 * 1024,
             require_agent_domain: false,
             roles: None,
             root_submissions: true,

@@ -8,6 +8,7 @@ mod agents;
 mod config;
 mod executors;
 mod frameworks;
+mod maintenance;
 mod metrics;
 mod offers;
 mod operations;
@@ -30,11 +31,12 @@ use protocol::quota::{Quota, RoleQuota};
 use protocol::{FrameworkId, MESOS_VERSION, OfferId, Role, v1};
 use registrar::{Registrar, Registry};
 
-pub use agents::AgentConnected;
+pub use agents::{AgentConnected, AgentOrder, OrderAgent, OrderError};
 pub use config::Config;
 pub use executors::holder_of_executor;
 pub use frameworks::{CallError, Claim, Deactivate, GetSchedulerPid, SchedulerCall, StreamId, Subscribe, Teardown};
 pub use metrics::{Count, GetMetrics};
+pub use maintenance::{GetMaintenance, Maintain, MaintenanceError};
 pub use operations::{Operate, OperateError};
 pub use roles::{Policy, PolicyError, UpdateQuotas, UpdateWeights};
 pub use tasks::holder_of;
@@ -50,6 +52,7 @@ pub struct Master {
     completed_frameworks: VecDeque<snapshot::FrameworkView>,
     agents: agents::Agents,
     offers: Map<OfferId, offers::Offer>,
+    maintenance: maintenance::Maintenance,
     policy: Policy,
     /// With the changes that are still being stored.
     intended_quotas: BTreeMap<Role, Quota>,
@@ -93,7 +96,8 @@ impl Master {
             started: node.now(),
             frameworks: Map::default(),
             completed_frameworks: VecDeque::new(),
-            agents: agents::Agents::recover(&cx, &config, registry.agents),
+            agents: agents::Agents::recover(&cx, &config, registry.agents, registry.deactivated, !quotas.is_empty()),
+            maintenance: registry.maintenance.into(),
             offers: Map::default(),
             policy: Policy { weights: config.allocator.weights.clone(), quotas: quotas.clone() },
             intended_quotas: quotas,

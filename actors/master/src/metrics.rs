@@ -32,15 +32,23 @@ pub const COUNTERS: &[&str] = &[
     "messages_status_update_acknowledgement",
     "messages_suppress_offers",
     "messages_unregister_framework",
+    "messages_unregister_slave",
+    "recovery_slave_removals",
     "slave_registrations",
     "slave_removals",
+    "slave_removals/reason_registered",
+    "slave_removals/reason_unhealthy",
+    "slave_removals/reason_unregistered",
     "slave_reregistrations",
+    "slave_unreachable_canceled",
     "slave_unreachable_completed",
+    "slave_unreachable_scheduled",
     "tasks_dropped",
     "tasks_error",
     "tasks_failed",
     "tasks_finished",
     "tasks_gone",
+    "tasks_gone_by_operator",
     "tasks_killed",
     "tasks_lost",
     "valid_executor_to_framework_messages",
@@ -72,14 +80,15 @@ impl Handle<GetMetrics> for Master {
 
         let agents = self.agents.known.keys().filter(|id| self.agents.is_connected(id)).count();
         let frameworks = self.frameworks.values().filter(|state| state.is_connected()).count();
-        for (what, present, all) in
-            [("slaves", agents, self.agents.known.len()), ("frameworks", frameworks, self.frameworks.len())]
+        let active_agents = self.agents.known.keys().filter(|id| self.agents.is_active(id)).count();
+        for (what, present, active, all) in
+            [("slaves", agents, active_agents, self.agents.known.len()), ("frameworks", frameworks, frameworks, self.frameworks.len())]
         {
             for (standing, count) in [
                 ("connected", present),
-                ("active", present),
+                ("active", active),
                 ("disconnected", all - present),
-                ("inactive", all - present),
+                ("inactive", all - active),
             ] {
                 metrics.set_count(format!("master/{what}_{standing}"), count);
             }

@@ -31,6 +31,7 @@ message!(OfferTimedOut, about | it | tags!(it.0));
 impl Handle<Offers> for Master {
     fn handle(&mut self, Offers(offers): Offers) {
         let (mut by_framework, now) = (Map::<FrameworkId, Vec<v1::Offer>>::default(), self.now());
+        let mut scheduled = Vec::new();
         for allocator::messages::Offer { holder, epoch, resources } in offers {
             // The allocator has already been told of whatever made the epoch change.
             let Some(agent) = self.agents.known.get_mut(&holder.agent_id).filter(|agent| agent.epoch == epoch) else {
@@ -48,12 +49,13 @@ impl Handle<Offers> for Master {
             let id = OfferId::from(format!("{}-O{}", self.info.id, take_next(&mut self.serials.offer)));
             state.offers.insert(id.clone());
             agent.offers.push(id.clone());
-            let view = OfferView { id, holder, resources, made: now };
+            scheduled.extend(agent.unavailability.map(|_| holder.agent_id.clone()));
+            let view = OfferView { id, holder, resources, made: now, unavailability: agent.unavailability };
             let own = agent.live_executors().filter(|executor| executor.framework_id == view.holder.framework_id);
             let executor_ids = own.map(|executor| executor.id().clone()).collect();
             let offer = v1::Offer { executor_ids, ..view.to_wire(&state.framework, &agent.host) };
             by_framework.entry(view.holder.framework_id.clone()).or_default().push(offer);
-            let OfferView { id, holder, resources, made } = view;
+            let OfferView { id, holder, resources, made, .. } = view;
             let timeout = self.config.offer_timeout.map(|timeout| self.cx.after(timeout, OfferTimedOut(id.clone())));
             self.offers.insert(id, Offer { holder, resources, made, _timeout: timeout });
         }
@@ -64,6 +66,7 @@ impl Handle<Offers> for Master {
                 self.frameworks[&id].send(Event { offers: Some(offers), ..event_of(Type::Offers) });
             }
         }
+        scheduled.iter().for_each(|agent| self.send_inverse_offers(agent));
     }
 }
 
@@ -107,6 +110,7 @@ impl Master {
 
     pub(crate) fn rescind_all_on(&mut self, agent: &AgentId) {
         self.agents.known[agent].offers.clone().iter().for_each(|offer| self.rescind(offer));
+        self.rescind_inverse_offers_on(agent);
     }
 }
 

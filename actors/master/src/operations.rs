@@ -105,6 +105,7 @@ impl Master {
 
     fn take_operation(&mut self, agent_id: &AgentId, key: OperationKey) -> Option<Operation> {
         let operation = self.agents.known[agent_id].operations.remove(&key)?;
+        self.check_if_drained(agent_id);
         if let Some((framework, id)) = operation.listener()
             && let Some(state) = self.frameworks.get_mut(&framework.id)
             && state.operations.get(id).is_some_and(|(_, own)| *own == key)
@@ -182,6 +183,7 @@ impl Master {
             let guess = match agent_id.as_ref().and_then(|id| self.agents.absent.get(id)) {
                 Some(Absence::Awaited { .. }) => OperationState::OperationRecovering,
                 Some(Absence::Unreachable { .. }) => OperationState::OperationUnreachable,
+                Some(Absence::Gone { .. }) => OperationState::OperationGoneByOperator,
                 None => OperationState::OperationUnknown,
             };
             let unknown = OperationStatus {

@@ -50,6 +50,7 @@ impl Master {
             (_, Some(Absence::Unreachable { since, .. })) => {
                 (TaskState::TaskUnreachable, Some(*since), "Task is unreachable")
             }
+            (_, Some(Absence::Gone { .. })) => (TaskState::TaskGoneByOperator, None, "Task is gone"),
             (Some(id), None) if self.agents.known.contains_key(id) => {
                 (TaskState::TaskGone, None, "Task is unknown to the agent")
             }

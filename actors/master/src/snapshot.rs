@@ -9,7 +9,7 @@ use process::{Handle, message};
 use protocol::operation::Operation;
 use protocol::{AgentId, Capability, Executor, Framework, OfferId, Resources, Role, Task, v1};
 
-use crate::agents::{Absence, AgentState};
+use crate::agents::{Absence, AgentState, Service};
 use crate::frameworks::{FrameworkState, Presence};
 use crate::{Master, Policy, address_of};
 
@@ -26,10 +26,12 @@ pub struct Snapshot {
     pub agents: Vec<AgentView>,
     /// In the registry, and not back yet since the master restarted.
     pub awaited_agents: Vec<v1::AgentInfo>,
+    pub unreachable_agents: Vec<UnreachableView>,
     pub frameworks: Vec<FrameworkView>,
     pub completed_frameworks: Vec<FrameworkView>,
     pub executors: Vec<Arc<Executor>>,
     pub offers: Vec<OfferView>,
+    pub inverse_offers: Vec<v1::InverseOffer>,
     pub operations: Vec<Operation>,
     pub policy: Policy,
     /// The master's `--roles`.
@@ -42,7 +44,7 @@ pub struct Host {
     pub info: Arc<v1::AgentInfo>,
     pub address: SocketAddr,
     pub providers: Vec<v1::ResourceProviderInfo>,
-    url: v1::Url,
+    pub(crate) url: v1::Url,
 }
 
 impl Host {
@@ -57,10 +59,24 @@ pub struct AgentView {
     pub id: AgentId,
     pub host: Arc<Host>,
     pub connected: bool,
+    /// It is connected, and not deactivated.
+    pub active: bool,
+    pub deactivated: bool,
+    pub drain: Option<v1::DrainInfo>,
+    pub drain_started: Option<Timestamp>,
+    /// When its machine is scheduled for maintenance.
+    pub unavailability: Option<v1::Unavailability>,
     pub registered: Timestamp,
     pub reregistered: Option<Timestamp>,
     pub total: Resources,
     pub withheld: Resources,
+}
+
+pub struct UnreachableView {
+    pub id: AgentId,
+    /// Unless it was marked before the master restarted.
+    pub hostname: Option<String>,
+    pub since: Timestamp,
 }
 
 #[derive(Clone)]
@@ -104,6 +120,7 @@ pub struct OfferView {
     pub holder: Holder,
     pub resources: Resources,
     pub made: Timestamp,
+    pub unavailability: Option<v1::Unavailability>,
 }
 
 impl OfferView {
@@ -121,7 +138,7 @@ impl OfferView {
             attributes: host.info.attributes.clone(),
             allocation_info: role.map(|role| v1::resource::AllocationInfo { role: Some(role.to_string()) }),
             executor_ids: Vec::new(),
-            unavailability: None,
+            unavailability: self.unavailability,
         }
     }
 }
@@ -132,6 +149,11 @@ impl Handle<GetSnapshot> for Master {
             id: id.clone(),
             host: agent.host.clone(),
             connected: self.agents.is_connected(id),
+            active: self.agents.is_active(id),
+            deactivated: self.agents.service_of(id) != Service::Full,
+            drain: self.agents.service_of(id).drain_info(),
+            drain_started: agent.drain_started,
+            unavailability: agent.unavailability,
             registered: agent.registered,
             reregistered: agent.reregistered,
             total: agent.total.clone(),
@@ -139,21 +161,30 @@ impl Handle<GetSnapshot> for Master {
         });
         let awaited = self.agents.absent.values().filter_map(|absence| match absence {
             Absence::Awaited { info, .. } => Some(info.clone()),
-            Absence::Unreachable { .. } => None,
+            Absence::Unreachable { .. } | Absence::Gone { .. } => None,
+        });
+        let unreachable = self.agents.absent.iter().filter_map(|(id, absence)| match absence {
+            Absence::Unreachable { since, hostname } => {
+                Some(UnreachableView { id: id.clone(), hostname: hostname.clone(), since: *since })
+            }
+            Absence::Awaited { .. } | Absence::Gone { .. } => None,
         });
         let offers = self.offers.iter().map(|(id, offer)| OfferView {
             id: id.clone(),
             holder: offer.holder.clone(),
             resources: offer.resources.clone(),
             made: offer.made,
+            unavailability: self.agents.known[&offer.holder.agent_id].unavailability,
         });
         Snapshot {
             agents: agents.collect(),
             awaited_agents: awaited.collect(),
+            unreachable_agents: unreachable.collect(),
             frameworks: self.frameworks.values().map(FrameworkView::of).collect(),
             completed_frameworks: self.completed_frameworks.iter().cloned().collect(),
             executors: self.agents.known.values().flat_map(AgentState::live_executors).cloned().collect(),
             offers: offers.collect(),
+            inverse_offers: self.standing_inverse_offers(),
             operations: self.agents.known.values().flat_map(|agent| agent.operations.values()).cloned().collect(),
             policy: self.policy.clone(),
             listed_roles: self.config.roles.iter().flatten().cloned().collect(),

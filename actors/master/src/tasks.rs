@@ -175,6 +175,7 @@ impl Master {
     pub(crate) fn take_task(&mut self, key: &TaskKey) -> Option<Arc<Task>> {
         let live = self.frameworks.get_mut(&key.0)?.tasks.swap_remove(&key.1)?;
         self.agents.known[&live.task.agent_id].tasks.swap_remove(key);
+        self.check_if_drained(&live.task.agent_id);
         Some(live.task)
     }
 

@@ -28,6 +28,12 @@ impl<A: Handle<M>, M: Message> actix::Handler<Envelope<M>> for Cell<A> {
     type Result = ();
 
     fn handle(&mut self, envelope: Envelope<M>, _: &mut Self::Context) {
+        if self.node.is_frozen() {
+            return task::detach(async move {
+                let _until_the_node_dies = envelope;
+                std::future::pending().await
+            });
+        }
         let Envelope { message, cause, enqueued, reply, cancelled } = envelope;
         self.info.queued.fetch_sub(1, Ordering::Relaxed);
         if cancelled.is_some_and(|cancelled| cancelled.load(Ordering::Relaxed)) {

@@ -27,6 +27,7 @@ struct Shared {
     random: RefCell<Xoshiro256PlusPlus>,
     actors: Counter<usize>,
     observers: RefCell<Vec<Rc<dyn Observer>>>,
+    is_frozen: Counter<bool>,
 }
 
 impl Node {
@@ -39,6 +40,7 @@ impl Node {
             random,
             actors: Counter::new(0),
             observers: RefCell::default(),
+            is_frozen: Counter::new(false),
         }))
     }
 
@@ -88,6 +90,15 @@ impl Node {
     /// Shows `observer` every message and span of this node from now on.
     pub fn observe(&self, observer: Rc<dyn Observer>) {
         self.0.observers.borrow_mut().push(observer);
+    }
+
+    /// Lets a simulation crash a node between any two messages: from now on none is handled, and none discarded.
+    pub fn freeze(&self) {
+        self.0.is_frozen.set(true);
+    }
+
+    pub(crate) fn is_frozen(&self) -> bool {
+        self.0.is_frozen.get()
     }
 
     pub(crate) fn open_span(

@@ -62,6 +62,8 @@ pub enum ToMaster {
         #[serde(with = "serde_bytes")]
         data: Vec<u8>,
     },
+    /// The agent is ending its tasks and leaving. The master closes the link once it has forgotten the agent.
+    Unregister,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -86,6 +88,9 @@ pub struct Registration {
     /// Each with whether it is abandoned. `None` from an agent of a release that knows no executors and no checks.
     #[serde(default)]
     pub executors: Option<Vec<(Arc<Executor>, bool)>>,
+    /// It understands [`ToAgent::Drain`] and [`ToAgent::Dismissed`], which earlier releases do not.
+    #[serde(default)]
+    pub can_drain: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -129,6 +134,13 @@ pub enum ToAgent {
     },
     /// From a framework to its executor. It may be lost.
     Message(ExecutorKey, #[serde(with = "serde_bytes")] Vec<u8>),
+    /// Kill every task, and say why. It is sent again at each registration, until the agent is reactivated.
+    Drain(v1::DrainConfig),
+    /// End every task with no word to its framework, and exit. The id of an agent that is gone is never admitted again.
+    Dismissed {
+        cause: String,
+        is_gone: bool,
+    },
 }
 
 /// Work for an executor: one task, or a group that starts as a whole.
@@ -164,6 +176,7 @@ impl ToMaster {
             Self::ExecutorEnded { .. } => "ExecutorEnded",
             Self::Message(..) => "ExecutorMessage",
             Self::DirectMessage { .. } => "DirectMessage",
+            Self::Unregister => "Unregister",
         }
     }
 
@@ -177,7 +190,7 @@ impl ToMaster {
             Self::OperationEnded(operation) => tags!(operation.agent_id, operation.info.id),
             Self::ExecutorEnded { executor, .. } | Self::Message(executor, _) => tags!(executor.0, executor.1),
             Self::DirectMessage { executor, .. } => tags!(executor.0, executor.1),
-            Self::Pong | Self::Withheld(_) => Tags::default(),
+            Self::Pong | Self::Withheld(_) | Self::Unregister => Tags::default(),
         }
     }
 }
@@ -198,6 +211,8 @@ impl ToAgent {
             Self::Assign(..) => "AssignTasks",
             Self::ShutDown { .. } => "ShutDownExecutor",
             Self::Message(..) => "FrameworkMessage",
+            Self::Drain(_) => "Drain",
+            Self::Dismissed { .. } => "Dismissed",
         }
     }
 
@@ -212,7 +227,7 @@ impl ToAgent {
             Self::Apply(operation) => tags!(operation.agent_id, operation.info.id),
             Self::Assign(framework, assignment) => tags!(framework.id, assignment.executor.id()),
             Self::ShutDown { executor, .. } | Self::Message(executor, _) => tags!(executor.0, executor.1),
-            Self::Refused { .. } | Self::Ping | Self::AcknowledgeOperation(_) => Tags::default(),
+            Self::Refused { .. } | Self::Ping | Self::AcknowledgeOperation(_) | Self::Drain(_) | Self::Dismissed { .. } => Tags::default(),
         }
     }
 }

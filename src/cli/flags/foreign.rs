@@ -48,15 +48,7 @@ const MASTER: &[Group] = &[
     refused("several masters are not supported, and each would act as the leader", "zk quorum=1"),
     ignored("every handshake has a fixed deadline", "authentication_v0_timeout"),
     ignored("offers always go by dominant resource fairness", "role_sorter=drf user_sorter=drf framework_sorter=drf"),
-    ignored(
-        "the registry is a local file, and is not pruned",
-        "log_auto_initialize registry_strict registry_fetch_timeout registry_store_timeout registry_gc_interval
-         registry_max_agent_age registry_max_agent_count",
-    ),
-    ignored(
-        "agents are marked unreachable without a limit, and allocation does not pause after a restart",
-        "agent_removal_rate_limit recovery_agent_removal_limit allocator_agent_recovery_factor allocator_recovery_timeout",
-    ),
+    ignored("the registry is a local file", "log_auto_initialize registry_strict registry_fetch_timeout registry_store_timeout"),
     ignored(
         "what it configures is not supported",
         "webui_dir cluster max_executors_per_agent max_operator_event_stream_subscribers publish_per_framework_metrics
@@ -70,7 +62,6 @@ const AGENT: &[Group] = &[
         NO_ISOLATION,
         "containerizers=mesos default_container_info allowed_capabilities nvidia_gpu_devices",
     ),
-    refused("an agent always takes its tasks up again", "recover=reconnect"),
     ignored(
         "an agent authenticates as it connects, with the backoff of its registration",
         "authentication_backoff_factor authentication_timeout_min authentication_timeout_max",

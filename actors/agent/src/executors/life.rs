@@ -197,6 +197,7 @@ impl Agent {
         self.tell_collector(|| Sandbox::Released(self.executor_sandbox(&executor.record)));
         self.session.send(ToMaster::ExecutorEnded { executor: key.clone(), status, withheld: self.withheld() });
         self.history.add_executor(self.view_of(&executor));
+        self.check_if_empty();
     }
 
     fn fail_executor(&mut self, key: &ExecutorKey, verdict: &Verdict) {

@@ -111,3 +111,30 @@ pub fn heritage_of(pid: u32) -> ProcResult<Heritage> {
 fn everyone() -> impl Iterator<Item = Stat> {
     all_processes().into_iter().flatten().filter_map(|process| process.ok()?.stat().ok())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_pid_that_another_process_has_come_to_have_is_left_alone_8125() {
+        let leader = || {
+            let mut shell = Command::new("setsid");
+            shell.args(["sh", "-c", "echo; read line"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+            let mut child = shell.spawn().unwrap();
+            std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+            (Birth::of(&"c".into(), child.id()).unwrap(), child)
+        };
+        let outcome = |change: fn(&mut Birth)| {
+            let (mut birth, mut child) = leader();
+            change(&mut birth);
+            (birth.kill_session(), child.wait().unwrap().signal())
+        };
+        assert_eq!(outcome(|birth| birth.boot_id.push('x')), (false, None));
+        assert_eq!(outcome(|birth| birth.ticks_since_boot -= 1), (false, None));
+        assert_eq!(outcome(|_| ()), (true, Some(9)));
+    }
+}

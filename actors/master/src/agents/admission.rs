@@ -4,27 +4,24 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use allocator::messages::{PutFramework, Wishes};
-use process::time;
-use process::{Handle, Set, message};
+use process::{Set, time};
 use protocol::link::{Registration, ToAgent};
 use protocol::v1::TaskState;
 use protocol::v1::task_status::{Reason, Source};
-use protocol::{AgentId, Framework, Task, TaskKey, ids, tags};
-use registrar::{AgentEntry, Change};
+use protocol::{AgentId, Framework, Task, TaskKey, ids};
 
-use super::{Absence, AgentState, ConnectionId};
-use crate::frameworks::FrameworkState;
+use super::departure::Dismissal;
+use super::standing::Step;
+use super::{Abandoned, Absence, AgentState, ConnectionId, Removal};
 use crate::snapshot::Host;
-use crate::{Master, push_bounded, take_next};
+use crate::{Master, take_next};
 
-/// The registry has the agent.
-struct Admitted {
+/// An agent that is admitted once the registry has it.
+pub(super) struct Applicant {
     connection: ConnectionId,
-    agent_id: AgentId,
-    registration: Registration,
+    pub registration: Registration,
     is_new: bool,
 }
-message!(Admitted, about | it | tags!(it.agent_id));
 
 impl Master {
     pub(super) fn register(&mut self, connection: ConnectionId, mut registration: Registration) {
@@ -35,13 +32,33 @@ impl Master {
         }
         let is_new = registration.info.id.is_none();
         self.counters.count(if is_new { "messages_register_slave" } else { "messages_reregister_slave" });
+        if self.turn_away(connection, &registration) {
+            return;
+        }
         let agent_id = registration.info.id.clone().unwrap_or_else(|| self.id_for_newcomer(&registration));
         registration.info.id = Some(agent_id.clone());
         self.agents.by_address.insert(registration.address, (agent_id.clone(), registration.incarnation.clone()));
-        // Every change to an agent's standing goes through the registrar, which answers in order.
-        let stored =
-            self.registrar.ask(Change::PutAgent(agent_id.clone(), AgentEntry::Admitted(registration.info.clone())));
-        self.cx.pipe_ok(stored, move |()| Admitted { connection, agent_id, registration, is_new });
+        self.record(&agent_id, Step::Admit(Box::new(Applicant { connection, registration, is_new })));
+    }
+
+    /// Closes the link of an agent that is gone, or whose machine is down. Returns whether it did.
+    fn turn_away(&mut self, connection: ConnectionId, registration: &Registration) -> bool {
+        let (Registration { info, address, can_drain, .. }, agents) = (registration, &self.agents);
+        if info.id.as_ref().is_some_and(|id| agents.is_gone(id)) {
+            self.dismiss(connection, *can_drain, Dismissal::Gone);
+        } else if info.id.as_ref().is_some_and(|id| agents.is_being_marked_gone(id)) {
+            // It is told when it tries again, by when that is certain.
+            self.agents.connections.swap_remove(&connection);
+        } else if self.maintenance.is_down(&info.hostname, *address) {
+            self.dismiss(connection, *can_drain, Dismissal::Removed(Removal::MachineDown));
+            if let Some(id) = info.id.as_ref().filter(|id| self.agents.absent.contains_key(*id)) {
+                self.remove_agent(id, Removal::MachineDown);
+            }
+        } else {
+            return false;
+        }
+        tracing::warn!("turned away the agent at {address}: it is gone, or its machine is down");
+        true
     }
 
     fn objection_to(&self, Registration { info, .. }: &Registration) -> Option<&'static str> {
@@ -58,24 +75,30 @@ impl Master {
     fn id_for_newcomer(&mut self, registration: &Registration) -> AgentId {
         match self.agents.by_address.get(&registration.address).cloned() {
             // It never heard our answer.
-            Some((id, incarnation)) if incarnation == registration.incarnation => return id,
+            Some((id, incarnation)) if incarnation == registration.incarnation && !self.is_done_for(&id) => return id,
             Some((id, _)) if self.agents.known.contains_key(&id) && !self.agents.is_connected(&id) => {
-                self.replace_agent(id)
+                self.remove_agent(&id, Removal::Replaced)
             }
             _ => {}
         }
         format!("{}-S{}", self.info.id, take_next(&mut self.serials.agent)).into()
     }
-}
 
-impl Handle<Admitted> for Master {
-    fn handle(&mut self, Admitted { connection, agent_id: id, registration, is_new }: Admitted) {
-        let is_superseded = self.agents.known.get(&id).is_some_and(|agent| agent.connection > connection);
+    fn is_done_for(&self, id: &AgentId) -> bool {
+        self.agents.is_gone(id) || self.agents.is_being_marked_gone(id)
+    }
+
+    pub(super) fn admit(&mut self, id: &AgentId, Applicant { connection, registration, is_new }: Applicant) {
+        if self.maintenance.is_down(&registration.info.hostname, registration.address) {
+            self.dismiss(connection, registration.can_drain, Dismissal::Removed(Removal::MachineDown));
+            return self.remove_agent(id, Removal::MachineDown);
+        }
+        let is_superseded = self.agents.known.get(id).is_some_and(|agent| agent.connection > connection);
         let Some(link) = self.agents.connections.get_mut(&connection).filter(|_| !is_superseded) else {
             self.agents.connections.swap_remove(&connection);
-            if !self.agents.known.contains_key(&id) {
+            if !self.agents.known.contains_key(id) {
                 let until = time::deadline(self.config.agent_reregister_timeout);
-                self.agents.absent.entry(id).or_insert(Absence::Awaited { info: registration.info, until });
+                self.agents.absent.entry(id.clone()).or_insert(Absence::Awaited { info: registration.info, until });
             }
             return;
         };
@@ -84,11 +107,13 @@ impl Handle<Admitted> for Master {
         link.agent_id = Some(id.clone());
         let silence_limit = self.config.agent_ping_timeout.saturating_mul(self.config.max_agent_ping_timeouts);
         link.outbox.send(ToAgent::Registered { agent_id: id.clone(), silence_limit });
-        self.seat(&id, connection, registration, is_new);
+        self.withdraw_removal(id);
+        self.seat(id, connection, registration, is_new);
+        self.order_drain(id);
+        self.send_inverse_offers(id);
+        self.release_hold_if_enough_are_back();
     }
-}
 
-impl Master {
     fn seat(&mut self, id: &AgentId, connection: ConnectionId, registration: Registration, is_new: bool) {
         let Registration {
             info,
@@ -102,15 +127,17 @@ impl Master {
             operations,
             providers,
             executors,
+            can_drain,
         } = registration;
-        let mut abandoned: Set<TaskKey> = abandoned.into_iter().collect();
-        let (mut was_unreachable, mut former_executors) = (false, BTreeMap::new());
-        if let Some(Absence::Unreachable { abandoned: earlier, .. }) = self.agents.absent.swap_remove(id) {
-            (was_unreachable, former_executors) = (true, earlier.executors);
-            abandoned.extend(earlier.tasks);
-        }
+        let Abandoned { tasks: written_off, executors: mut former_executors } =
+            self.agents.written_off.shift_remove(id).unwrap_or_default();
+        let mut abandoned: Set<TaskKey> = abandoned.into_iter().chain(written_off).collect();
+        // One that has been pruned was unreachable too.
+        let was_awaited = matches!(self.agents.absent.swap_remove(id), Some(Absence::Awaited { .. }));
+        let was_unreachable = !is_new && !was_awaited && !self.agents.known.contains_key(id);
         let now = self.now();
         let mut agent = AgentState {
+            unavailability: self.maintenance.unavailability_of(&info.hostname, address),
             host: Arc::new(Host::new(info, address, providers)),
             connection,
             incarnation,
@@ -118,6 +145,9 @@ impl Master {
             registered: now,
             reregistered: (!is_new).then_some(now),
             unanswered_pings: 0,
+            is_overdue: false,
+            can_drain,
+            drain_started: None,
             total,
             leaked: withheld,
             abandoned: BTreeMap::new(),
@@ -136,6 +166,7 @@ impl Master {
             abandoned.extend(former.abandoned.into_keys());
             (has_restarted, former_executors) = (former.incarnation != agent.incarnation, former.executors);
             (agent.registered, agent.tasks, agent.operations) = (former.registered, former.tasks, former.operations);
+            agent.drain_started = former.drain_started;
         }
         self.agents.known.insert(id.clone(), agent);
 
@@ -161,7 +192,7 @@ impl Master {
             Some(known) => self.agents.send(agent_id, ToAgent::FrameworkUpdated(known.framework.clone())),
             None if self.is_completed(&framework.id) => {}
             None => {
-                self.frameworks.insert(framework.id.clone(), FrameworkState::recovered(framework.clone()));
+                self.recover_framework(framework.clone());
                 self.allocator.tell(PutFramework { framework, active: false, wishes: Wishes::default() });
             }
         }
@@ -205,19 +236,9 @@ impl Master {
 
     /// Those that are still listed as unreachable did not come back with their agent.
     fn write_off_still_unreachable(&mut self, id: &AgentId) {
-        let now = self.now();
-        for state in self.frameworks.values_mut() {
-            let gone: Vec<_> = state.unreachable_tasks.extract_if(.., |_, task| task.agent_id == *id).collect();
-            for mut task in gone.into_iter().map(|(_, task)| Arc::unwrap_or_clone(task)) {
-                if !task.state.is_terminal() {
-                    let status = task.status(TaskState::TaskGone, Source::Master, now);
-                    let status = status.because(Reason::AgentReregistered, "The agent is back without the task");
-                    task.advance(status.state());
-                    task.record(&status);
-                    state.send_update(status);
-                }
-                push_bounded(&mut state.completed_tasks, Arc::new(task), self.config.max_completed_tasks_per_framework);
-            }
-        }
+        self.end_unreachable_tasks(id, |_, task, now| {
+            let status = (!task.state.is_terminal()).then(|| task.status(TaskState::TaskGone, Source::Master, now))?;
+            Some(status.because(Reason::AgentReregistered, "The agent is back without the task"))
+        });
     }
 }

@@ -1,32 +1,47 @@
-//! Pings, and the ways in which an agent leaves: disconnected, unreachable or replaced.
+//! Pings, and what becomes of an agent that answers none: it is marked unreachable, as fast as the rate limit allows.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
 
-use allocator::messages::RemoveAgent;
-use process::time::{Instant, Timestamp};
-use process::{Handle, message};
+use process::time::{self, Instant};
+use process::{Handle, Map, Timer, message};
 use protocol::link::ToAgent;
-use protocol::v1::scheduler::Event;
-use protocol::v1::scheduler::event::{self, Type};
-use protocol::v1::task_status::{Reason, Source};
-use protocol::v1::{OperationState, TaskState, TaskStatus};
-use protocol::{AgentId, TaskKey, tags};
-use registrar::{AgentEntry, Change};
+use protocol::v1::TaskState;
+use protocol::v1::task_status::Reason;
+use protocol::{AgentId, Capability, FrameworkId};
 
-use super::{Abandoned, Absence};
+use super::standing::Step;
 use crate::Master;
-use crate::frameworks::event_of;
 
 /// One timer pings every agent, so that an idle master wakes once in an interval however many there are.
 pub struct Sweep;
-/// The registry has the agent as unreachable.
-struct MarkedUnreachable(AgentId, Timestamp);
-/// The registry no longer has the agent.
-struct Forgotten(AgentId);
+/// The rate limit allows another agent to be marked.
+struct NextRemoval;
 
 message!(Sweep);
-message!(MarkedUnreachable, about | it | tags!(it.0));
-message!(Forgotten, about | it | tags!(it.0));
+message!(NextRemoval);
+
+/// The agents that wait to be marked unreachable.
+#[derive(Default)]
+pub(super) struct RemovalQueue {
+    since: Map<AgentId, Instant>,
+    /// Oldest first. An entry that differs from `since` has been withdrawn.
+    order: VecDeque<(AgentId, Instant)>,
+    /// Runs from one removal until the next is allowed.
+    pause: Option<Timer>,
+}
+
+impl RemovalQueue {
+    fn next(&mut self) -> Option<AgentId> {
+        std::iter::from_fn(|| self.order.pop_front())
+            .find(|(id, since)| self.since.get(id) == Some(since))
+            .map(|(id, _)| id)
+    }
+
+    /// Returns whether the agent was waiting.
+    pub fn withdraw(&mut self, id: &AgentId) -> bool {
+        self.since.swap_remove(id).is_some()
+    }
+}
 
 impl Handle<Sweep> for Master {
     fn handle(&mut self, _: Sweep) {
@@ -35,58 +50,90 @@ impl Handle<Sweep> for Master {
         self.agents
             .connections
             .retain(|_, link| link.agent_id.is_some() || now - link.opened <= interval.saturating_mul(2));
-        let mut silent = Vec::new();
+        let mut silent = self.agents_that_stayed_away(now);
         for (id, agent) in &mut self.agents.known {
             if agent.unanswered_pings >= self.config.max_agent_ping_timeouts {
                 silent.push(id.clone());
-            } else if let Some(link) = self.agents.connections.get(&agent.connection) {
+            }
+            if let Some(link) = self.agents.connections.get(&agent.connection) {
                 link.outbox.send(ToAgent::Ping);
             }
-            agent.unanswered_pings += 1;
+            agent.unanswered_pings = agent.unanswered_pings.saturating_add(1);
         }
-        let overdue = self
-            .agents
-            .absent
-            .iter()
-            .filter(|(_, absence)| matches!(absence, Absence::Awaited { until, .. } if *until <= now));
-        silent.extend(overdue.map(|(id, _)| id.clone()));
+        silent.retain(|id| !self.agents.is_changing(id));
         for id in silent {
-            let since = self.now();
-            let stored = self.registrar.ask(Change::PutAgent(id.clone(), AgentEntry::Unreachable { since }));
-            self.cx.pipe_ok(stored, move |()| MarkedUnreachable(id, since));
+            match self.agents.removals.since.get(&id) {
+                None => self.queue_for_removal(id, now),
+                Some(since) if now - *since >= self.config.agent_reregister_timeout && self.harms_nobody(&id) => {
+                    self.give_up_on(&id);
+                }
+                Some(_) => {}
+            }
         }
+        self.remove_in_turn();
     }
 }
 
-impl Handle<MarkedUnreachable> for Master {
-    fn handle(&mut self, MarkedUnreachable(id, since): MarkedUnreachable) {
-        if matches!(self.agents.absent.get(&id), Some(Absence::Unreachable { .. })) {
-            return;
-        }
-        tracing::warn!("agent {id} is unreachable");
-        self.counters.count("slave_unreachable_completed");
-        let abandoned = self.unseat(&id, |master, key| master.lose_touch(key, since));
-        self.agents.absent.insert(id, Absence::Unreachable { since, abandoned });
-    }
-}
-
-impl Handle<Forgotten> for Master {
-    fn handle(&mut self, Forgotten(id): Forgotten) {
-        tracing::warn!("agent {id} is removed: a new agent has registered at its address");
-        self.agents.absent.swap_remove(&id);
-        self.unseat(&id, |master, key| {
-            master.write_off(
-                key,
-                TaskState::TaskLost,
-                Source::Master,
-                Reason::AgentRemoved,
-                "A new agent has taken the agent's address",
-            );
-        });
+impl Handle<NextRemoval> for Master {
+    fn handle(&mut self, _: NextRemoval) {
+        self.agents.removals.pause = None;
+        self.remove_in_turn();
     }
 }
 
 impl Master {
+    fn queue_for_removal(&mut self, id: AgentId, now: Instant) {
+        self.counters.count("slave_unreachable_scheduled");
+        if let Some(agent) = self.agents.known.get_mut(&id).filter(|_| self.config.agent_removal_interval.is_some()) {
+            // Its turn may be hours away, and whatever was launched there meanwhile would only wait with it.
+            agent.is_overdue = true;
+            self.rescind_all_on(&id);
+            self.restate(&id);
+        }
+        self.agents.removals.since.insert(id.clone(), now);
+        self.agents.removals.order.push_back((id, now));
+    }
+
+    fn remove_in_turn(&mut self) {
+        while self.agents.removals.pause.is_none()
+            && let Some(id) = self.agents.removals.next()
+        {
+            if self.agents.is_changing(&id) {
+                // It may be registering. If it is not, the next sweep finds it again.
+                self.withdraw_removal(&id);
+                continue;
+            }
+            self.give_up_on(&id);
+            self.agents.removals.pause =
+                self.config.agent_removal_interval.map(|interval| self.cx.at(time::deadline(interval), NextRemoval));
+        }
+    }
+
+    /// The limit is there for frameworks that take TASK_LOST for final. Those that know better must not wait for ever.
+    fn harms_nobody(&self, id: &AgentId) -> bool {
+        let is_aware = |framework: &FrameworkId| self.frameworks[framework].framework.capabilities.has(Capability::PartitionAware);
+        self.agents.known.get(id).is_some_and(|agent| agent.tasks.iter().all(|(framework, _)| is_aware(framework)))
+    }
+
+    fn give_up_on(&mut self, id: &AgentId) {
+        self.agents.removals.withdraw(id);
+        self.record(id, Step::MarkUnreachable(self.now()));
+    }
+
+    pub(super) fn withdraw_removal(&mut self, id: &AgentId) {
+        if self.agents.removals.withdraw(id) {
+            self.counters.count("slave_unreachable_canceled");
+        }
+    }
+
+    /// An agent that was overdue has spoken.
+    pub(super) fn reprieve(&mut self, id: &AgentId) {
+        self.withdraw_removal(id);
+        self.agents.known[id].is_overdue = false;
+        self.restate(id);
+        self.send_inverse_offers(id);
+    }
+
     /// The link has closed. Tasks that are checkpointed may well be running; the others cannot be recovered.
     pub(super) fn disconnect_agent(&mut self, id: &AgentId) {
         tracing::warn!("agent {id} is disconnected");
@@ -99,56 +146,5 @@ impl Master {
             }
         }
         self.restate(id);
-    }
-
-    pub(super) fn replace_agent(&mut self, id: AgentId) {
-        let stored = self.registrar.ask(Change::ForgetAgent(id.clone()));
-        self.cx.pipe_ok(stored, move |()| Forgotten(id));
-    }
-
-    /// Takes an agent out of the cluster, handing each of its tasks to `dispose`. Returns what it had yet to kill.
-    fn unseat(&mut self, id: &AgentId, dispose: impl Fn(&mut Self, &TaskKey)) -> Abandoned {
-        if let Some(agent) = self.agents.known.get(id) {
-            let tasks = agent.tasks.clone();
-            self.rescind_all_on(id);
-            tasks.iter().for_each(|key| dispose(self, key));
-            self.give_up_operations(id, OperationState::OperationUnreachable, |_| true);
-            self.allocator.tell(RemoveAgent(id.clone()));
-            self.counters.count("slave_removals");
-        }
-        let failure = event::Failure { agent_id: Some(id.clone()), executor_id: None, status: None };
-        self.frameworks
-            .values()
-            .for_each(|state| state.send(Event { failure: Some(failure.clone()), ..event_of(Type::Failure) }));
-        let Some(mut agent) = self.agents.known.swap_remove(id) else { return Abandoned::default() };
-        self.agents.connections.swap_remove(&agent.connection);
-        if self.agents.by_address.get(&agent.host.address).is_some_and(|(last, _)| last == id) {
-            self.agents.by_address.swap_remove(&agent.host.address);
-        }
-        agent.executors.retain(|_, live| live.is_abandoned);
-        Abandoned { tasks: agent.abandoned.into_keys().collect(), executors: agent.executors }
-    }
-
-    /// The task may be running still, and may come back with its agent.
-    fn lose_touch(&mut self, key: &TaskKey, since: Timestamp) {
-        if self.live_task(key).is_some_and(|live| live.task.reported_state().is_terminal()) {
-            return self.complete(key);
-        }
-        let Some(mut task) = self.take_task(key).map(Arc::unwrap_or_clone) else { return };
-        let now = self.now();
-        let state = &mut self.frameworks[&key.0];
-        task.state = state.framework.capabilities.understood(TaskState::TaskUnreachable);
-        let status =
-            task.status(task.state, Source::Master, now).because(Reason::AgentRemoved, "The agent is unreachable");
-        let status = TaskStatus { unreachable_time: Some(since.into()), ..status };
-        task.record(&status);
-        state.send_update(status);
-        if task.state == TaskState::TaskLost {
-            self.counters.count("tasks_lost");
-        }
-        state.unreachable_tasks.insert(key.1.clone(), Arc::new(task));
-        if state.unreachable_tasks.len() > self.config.max_unreachable_tasks_per_framework {
-            state.unreachable_tasks.shift_remove_index(0);
-        }
     }
 }

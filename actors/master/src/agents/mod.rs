@@ -1,7 +1,12 @@
 //! Agents: what the master keeps of each, and the links on which they speak.
 
 mod admission;
+mod departure;
 mod liveness;
+mod pruning;
+mod recovery;
+mod service;
+mod standing;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -9,18 +14,19 @@ use std::sync::Arc;
 
 use allocator::messages::{Holder, Holding, PutAgent, Withhold};
 use process::link::{Link, LinkEvent, Outbox};
-use process::time::{self, Instant, Timestamp};
+use process::time::{Instant, Timestamp};
 use process::trace::Tags;
-use process::{Context, Guard, Handle, Map, Message, Set, Timer, message};
+use process::{Guard, Handle, Map, Message, Set, Timer, message};
 use protocol::link::{ToAgent, ToMaster};
 use protocol::operation::{Operation, OperationKey};
 use protocol::{AgentId, Executor, OfferId, Resources, TaskKey, v1};
-use registrar::AgentEntry;
 
+pub use self::departure::Removal;
+pub use self::service::{AgentOrder, OrderAgent, OrderError, Service};
 use crate::executors::{Executors, holder_of_executor};
 use crate::snapshot::Host;
 use crate::tasks::{held_by, holder_of};
-use crate::{Config, Master, take_next};
+use crate::{Master, take_next};
 
 /// Numbers links in the order in which they were opened.
 type ConnectionId = u64;
@@ -31,7 +37,15 @@ pub struct Agents {
     connections: Map<ConnectionId, Connection>,
     /// Who last asked to register from each address, and as which incarnation.
     by_address: Map<SocketAddr, (AgentId, String)>,
+    /// Of those that an operator has taken out of service, whether they are known or absent.
+    services: Map<AgentId, Service>,
+    underway: standing::Underway,
+    /// Of those that have left the cluster, whether or not the registry still has them. The oldest comes first.
+    written_off: Map<AgentId, Abandoned>,
+    removals: liveness::RemovalQueue,
+    hold: Option<recovery::Hold>,
     next_sweep: Timer,
+    next_pruning: Timer,
 }
 
 pub struct AgentState {
@@ -44,6 +58,12 @@ pub struct AgentState {
     pub registered: Timestamp,
     pub reregistered: Option<Timestamp>,
     unanswered_pings: u32,
+    /// It has missed too many pings, and waits its turn to be marked unreachable.
+    is_overdue: bool,
+    can_drain: bool,
+    pub drain_started: Option<Timestamp>,
+    /// When its machine is scheduled for maintenance.
+    pub unavailability: Option<v1::Unavailability>,
     pub total: Resources,
     /// What the agent says that failed cleanups hold.
     leaked: Resources,
@@ -65,13 +85,18 @@ pub enum Absence {
     },
     Unreachable {
         since: Timestamp,
-        abandoned: Abandoned,
+        /// Unless it was marked before the master restarted.
+        hostname: Option<String>,
+    },
+    /// An operator has said that it will never be back.
+    Gone {
+        since: Timestamp,
     },
 }
 
 /// What an agent has yet to kill, should it come back.
 #[derive(Default)]
-pub struct Abandoned {
+struct Abandoned {
     tasks: Vec<TaskKey>,
     executors: Executors,
 }
@@ -99,29 +124,17 @@ impl AgentState {
 }
 
 impl Agents {
-    pub fn recover(cx: &Context<Master>, config: &Config, entries: BTreeMap<AgentId, AgentEntry>) -> Self {
-        let until = time::deadline(config.agent_reregister_timeout);
-        let absence = |entry| match entry {
-            AgentEntry::Admitted(info) => Absence::Awaited { info, until },
-            AgentEntry::Unreachable { since } | AgentEntry::Gone { since } => {
-                Absence::Unreachable { since, abandoned: Abandoned::default() }
-            }
-        };
-        Self {
-            known: Map::default(),
-            absent: entries.into_iter().map(|(id, entry)| (id, absence(entry))).collect(),
-            connections: Map::default(),
-            by_address: Map::default(),
-            next_sweep: cx.after(config.agent_ping_timeout, liveness::Sweep),
-        }
-    }
-
     fn connection_of(&self, id: &AgentId) -> Option<&Connection> {
         self.connections.get(&self.known.get(id)?.connection)
     }
 
     pub fn is_connected(&self, id: &AgentId) -> bool {
         self.connection_of(id).is_some()
+    }
+
+    /// It is connected, and no operator has deactivated it.
+    pub fn is_active(&self, id: &AgentId) -> bool {
+        self.is_connected(id) && !self.services.contains_key(id)
     }
 
     pub fn are_any_awaited(&self) -> bool {
@@ -181,6 +194,7 @@ impl Master {
     fn hear(&mut self, id: &AgentId, message: ToMaster) {
         let agent = &mut self.agents.known[id];
         agent.unanswered_pings = 0;
+        let was_overdue = agent.is_overdue;
         match message {
             ToMaster::Pong => {}
             ToMaster::Register(_) => self.counters.count("dropped_messages"),
@@ -197,6 +211,7 @@ impl Master {
                 agent.abandoned.remove(&(framework_id, task_id));
                 agent.leaked = withheld;
                 self.withhold(id);
+                self.check_if_drained(id);
             }
             ToMaster::OperationEnded(operation) => self.operation_ended(id, *operation),
             ToMaster::ExecutorEnded { executor, status, withheld } => {
@@ -209,6 +224,13 @@ impl Master {
                 agent.leaked = withheld;
                 self.withhold(id);
             }
+            ToMaster::Unregister => {
+                self.counters.count("messages_unregister_slave");
+                self.remove_agent(id, Removal::Unregistered);
+            }
+        }
+        if was_overdue {
+            self.reprieve(id);
         }
     }
 
@@ -218,7 +240,7 @@ impl Master {
 
     /// Replaces the allocator's books on an agent with ours. Offers that are on their way here become void.
     pub(crate) fn restate(&mut self, id: &AgentId) {
-        let active = self.agents.is_connected(id);
+        let active = self.agents.is_active(id) && !self.agents.known[id].is_overdue && self.agents.hold.is_none();
         let agent = &mut self.agents.known[id];
         agent.epoch = take_next(&mut self.serials.epoch);
         let mut holdings = BTreeMap::<Holder, Holding>::new();

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use allocator::messages::{Revive, Suppress};
 use process::trace::Tags;
 use process::{Handle, Message};
+use protocol::v1::allocator::inverse_offer_status::Status;
 use protocol::v1::scheduler::Call;
 use protocol::v1::scheduler::call::{self, Type};
 use protocol::{FrameworkId, Role, TaskId, tags};
@@ -84,8 +85,17 @@ impl Master {
             Type::Teardown => self.remove_framework(&id, "it asked to be torn down"),
             Type::Accept => self.accept(&id, required(call.accept, "accept")?),
             Type::Decline => self.decline(&id, &required(call.decline, "decline")?),
+            Type::AcceptInverseOffers => {
+                let answer = required(call.accept_inverse_offers, "accept_inverse_offers")?;
+                self.answer_inverse_offers(&id, &answer.inverse_offer_ids, Status::Accept, answer.filters);
+            }
+            Type::DeclineInverseOffers => {
+                let answer = required(call.decline_inverse_offers, "decline_inverse_offers")?;
+                self.answer_inverse_offers(&id, &answer.inverse_offer_ids, Status::Decline, answer.filters);
+            }
             Type::Revive => {
                 let roles = self.named_or_all_roles(&id, &call.revive.unwrap_or_default().roles);
+                self.renew_inverse_offers(&id);
                 self.allocator.tell(Revive { framework_id: id, roles });
             }
             Type::Suppress => {

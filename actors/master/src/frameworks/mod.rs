@@ -33,6 +33,8 @@ pub struct FrameworkState {
     pub presence: Presence,
     /// Of its latest scheduler, if that has one.
     pub pid: Option<String>,
+    /// Ends the wait for one that is known only from agents' reports.
+    awaited: Option<Timer>,
     pub registered: Option<Timestamp>,
     pub reregistered: Option<Timestamp>,
     pub constraints: Option<Arc<OfferConstraints>>,
@@ -68,6 +70,7 @@ impl FrameworkState {
             framework,
             presence: Presence::Recovered,
             pid: None,
+            awaited: None,
             registered: None,
             reregistered: None,
             constraints: None,

@@ -10,12 +10,15 @@ use protocol::v1::TaskState;
 use protocol::v1::scheduler::event::{self, Type};
 use protocol::v1::scheduler::{Event, call};
 use protocol::v1::task_status::Reason;
-use protocol::{FrameworkId, Task, tags};
+use protocol::{Framework, FrameworkId, Task, tags};
 
 use super::terms::{self, Terms, TermsError};
 use super::{CallError, Claim, FrameworkState, Presence, Stream, error_event, event_of};
 use crate::snapshot::FrameworkView;
 use crate::{Master, push_bounded, take_next};
+
+/// A framework that cannot fail over must still have time to find a new master.
+const LEAST_AFTER_RESTART: std::time::Duration = std::time::Duration::from_secs(600);
 
 /// Ties a scheduler's calls to its current subscription.
 pub type StreamId = String;
@@ -115,6 +118,7 @@ impl Master {
         state.pid = claim.map(|claim| claim.pid);
         state.reregistered = state.registered.and(Some(now));
         state.registered.get_or_insert(now);
+        state.awaited.take();
 
         let subscribed = event::Subscribed {
             framework_id: id.clone(),
@@ -138,6 +142,14 @@ impl Master {
         // The new scheduler knows nothing of what the old one was offered or had declined.
         self.take_back_offers(&id);
         self.apply_terms(terms);
+        self.renew_inverse_offers(&id);
+    }
+
+    /// Takes up a framework that an agent has brought word of. Unless it subscribes in time, it is removed.
+    pub(crate) fn recover_framework(&mut self, framework: Arc<Framework>) {
+        let (id, patience) = (framework.id.clone(), framework.failover_timeout.max(LEAST_AFTER_RESTART));
+        let awaited = Some(self.cx.after(patience, FailoverTimedOut(id.clone())));
+        self.frameworks.insert(id, FrameworkState { awaited, ..FrameworkState::recovered(framework) });
     }
 
     pub(super) fn apply_terms(&mut self, Terms { framework, wishes, constraints }: Terms) {
@@ -169,6 +181,7 @@ impl Master {
 
     fn take_back_offers(&mut self, id: &FrameworkId) {
         self.allocator.tell(DeactivateFramework(id.clone()));
+        self.maintenance.start_afresh_with(id);
         for offer in self.frameworks[id].offers.clone() {
             self.return_offer(&offer, std::time::Duration::ZERO);
         }
@@ -198,6 +211,7 @@ impl Master {
             );
         }
         self.allocator.tell(RemoveFramework(id.clone()));
+        self.maintenance.forget_answers_of(id);
         if let Some(state) = self.frameworks.swap_remove(id) {
             let view = FrameworkView { unregistered: Some(self.now()), recovered: false, ..FrameworkView::of(&state) };
             push_bounded(&mut self.completed_frameworks, view, self.config.max_completed_frameworks);

@@ -33,6 +33,7 @@ stored_as_protobuf!(
     v1::CommandInfo,
     v1::ContainerInfo,
     v1::DiscoveryInfo,
+    v1::DrainConfig,
     v1::DrainInfo,
     v1::ExecutorInfo,
     v1::FrameworkInfo,
