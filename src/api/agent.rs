@@ -95,9 +95,11 @@ impl AgentApi {
                 reply.get_metrics = Some(response::GetMetrics { metrics: metric_list(self.metrics(caller).await?) });
             }
             Type::GetAgent => {
+                let agent::snapshot::Snapshot { info, drain, .. } = self.actors.agent.ask(GetSnapshot).await?;
                 reply.get_agent = Some(response::GetAgent {
-                    agent_info: Some(self.actors.agent.ask(GetInfo).await?),
-                    ..Default::default()
+                    agent_info: Some(info),
+                    drain_config: drain.map(|drain| drain.config),
+                    estimated_drain_start_time: drain.map(|drain| drain.started.into()),
                 });
             }
             Type::GetContainers => {

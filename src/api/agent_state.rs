@@ -42,6 +42,8 @@ pub fn state(snapshot @ Snapshot { info, total, .. }: &Snapshot) -> Value {
         "hostname": info.hostname,
         "capabilities": AGENT_CAPABILITIES.map(|kind| kind.as_str_name()),
         "domain": info.domain.as_ref().map(to_json_value),
+        "drain_config": snapshot.drain.map(|drain| to_json_value(&drain.config)),
+        "estimated_drain_start_time_seconds": snapshot.drain.map(|drain| drain.started.0.as_secs()),
         "attributes": legacy::attributes(&info.attributes),
         "resources": legacy::resources(total),
         "reserved_resources": legacy::reservations(total, legacy::resources),

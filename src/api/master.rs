@@ -19,8 +19,8 @@ use protocol::v1::scheduler;
 
 use super::why::{self, Why};
 use super::{
-    Answer, ApiError, Observable, authorize, master_views as views, metric_list, required, roles, version_info,
-    with_counters,
+    Answer, ApiError, Observable, authorize, maintenance, master_views as views, metric_list, required, roles,
+    version_info, with_counters,
 };
 use crate::trace::Instruments;
 
@@ -156,6 +156,13 @@ impl MasterApi {
                 })?;
                 return Ok(Operated::Changed(Receipt::Accepted));
             }
+            Type::UpdateMaintenanceSchedule
+            | Type::StartMaintenance
+            | Type::StopMaintenance
+            | Type::DrainAgent
+            | Type::DeactivateAgent
+            | Type::ReactivateAgent
+            | Type::MarkAgentGone => maintenance::change(master, call).await?,
             _ => return self.view(caller, call).await.map(|answer| Operated::Answered(Box::new(answer))),
         }
         Ok(Operated::Changed(Receipt::Done))
@@ -189,6 +196,10 @@ impl MasterApi {
             | Type::GetQuota => {
                 let snapshot = self.actors.master.ask(GetSnapshot).await?;
                 return Ok(Answer::work(move || Ok(answering(kind, views::respond(kind, &snapshot)))));
+            }
+            Type::GetMaintenanceSchedule | Type::GetMaintenanceStatus => {
+                let reply = maintenance::view(&self.actors.master, kind).await?;
+                return Ok(Answer::work(move || Ok(answering(kind, reply))));
             }
             // The master has no files of its own to show.
             Type::ListFiles => {

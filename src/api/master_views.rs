@@ -18,13 +18,14 @@ use protocol::operation::Operation;
 
 use super::roles;
 
-pub const AGENT_CAPABILITIES: [capability::Type; 7] = [
+pub const AGENT_CAPABILITIES: [capability::Type; 8] = [
     capability::Type::MultiRole,
     capability::Type::HierarchicalRole,
     capability::Type::ReservationRefinement,
     capability::Type::ResourceProvider,
     capability::Type::ResizeVolume,
     capability::Type::AgentOperationFeedback,
+    capability::Type::AgentDraining,
     capability::Type::TaskResourceLimits,
 ];
 
@@ -129,8 +130,10 @@ fn agents(snapshot: &Snapshot) -> GetAgents {
     }
     let agent = |view: &AgentView| get_agents::Agent {
         agent_info: (*view.host.info).clone(),
-        active: view.connected,
-        deactivated: Some(false),
+        active: view.active,
+        deactivated: Some(view.deactivated),
+        drain_info: view.drain,
+        estimated_drain_start_time: view.drain_started.map(Into::into),
         version: MESOS_VERSION.to_owned(),
         pid: Some(format!("slave(1)@{}", view.host.address)),
         registered_time: Some(view.registered.into()),
@@ -148,7 +151,6 @@ fn agents(snapshot: &Snapshot) -> GetAgents {
                 total_resources: view.total.filter(|kind| kind.provider == info.id).to_wire(Format::Endpoint, None),
             })
             .collect(),
-        ..get_agents::Agent::default()
     };
     GetAgents { agents: snapshot.agents.iter().map(agent).collect(), recovered_agents: snapshot.awaited_agents.clone() }
 }
@@ -174,6 +176,10 @@ fn frameworks(snapshot: &Snapshot) -> GetFrameworks {
             reregistered_time: view.reregistered.or(view.registered).map(Into::into),
             unregistered_time: view.unregistered.map(Into::into),
             offers: offers.iter().map(|offer| offer.to_wire(&view.framework, hosts[&offer.holder.agent_id])).collect(),
+            inverse_offers: (snapshot.inverse_offers.iter())
+                .filter(|offer| offer.framework_id == view.framework.id)
+                .cloned()
+                .collect(),
             allocated_resources: used.to_wire(),
             offered_resources: offered.to_wire(),
             offer_constraints: Some(view.constraints.as_deref().cloned().unwrap_or_default()),

@@ -10,6 +10,7 @@ pub mod images;
 pub mod leaks;
 mod legacy;
 pub mod logs;
+mod maintenance;
 mod master;
 mod master_views;
 mod roles;

@@ -115,7 +115,9 @@ fn describe(obstacle: &Obstacle, snapshot: &Snapshot, asker: &Framework) -> (&'s
     match obstacle {
         Obstacle::NotConnected => plain("not_connected", "the framework is not connected"),
         Obstacle::Suppressed => plain("suppressed", "the framework has suppressed offers; it must REVIVE"),
-        Obstacle::AgentDisconnected => plain("agent_disconnected", "the agent is disconnected, deactivated or waiting for others to return"),
+        Obstacle::AgentDisconnected => {
+            plain("agent_disconnected", "the agent is disconnected, deactivated or waiting for others to return")
+        }
         Obstacle::Constraint => plain("constraint", "excluded by the framework's offer constraints"),
         Obstacle::OtherRegion => plain("region", "in another region, and the framework is not REGION_AWARE"),
         Obstacle::Filtered { .. } => plain("filtered", "declined by the framework, and filtered for up to another"),

@@ -168,7 +168,8 @@ pub fn start_agent(
 ) -> Result<(AgentApi, Halted), DaemonError> {
     site.isolation.select()?;
     let work_dir = config.work_dir.clone();
-    config.boot_id = procfs::sys::kernel::random::boot_id().map_err(io::Error::other).map_err(cannot("read the boot id"))?;
+    config.boot_id =
+        procfs::sys::kernel::random::boot_id().map_err(io::Error::other).map_err(cannot("read the boot id"))?;
     config.containerizer.is_restartable = site.is_durable;
     let pools =
         site.provider_config_dir.map(|folder| storage::read_pools(&folder, &work_dir)).transpose()?.unwrap_or_default();

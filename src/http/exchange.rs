@@ -94,6 +94,10 @@ impl Exchange {
         self.request.headers().get(name).map(|value| value.to_str().unwrap_or_default())
     }
 
+    pub fn method(&self) -> &Method {
+        self.request.method()
+    }
+
     pub fn query<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
         web::Query::from_query(self.request.query_string()).map(web::Query::into_inner).map_err(ApiError::invalid)
     }
@@ -153,7 +157,7 @@ impl Exchange {
         Ok((first.ok_or_else(|| ApiError::invalid("the body has no record"))?, calls))
     }
 
-    async fn body(&mut self) -> Result<Bytes, HttpError> {
+    pub async fn body(&mut self) -> Result<Bytes, HttpError> {
         if self
             .header("Content-Length")
             .and_then(|length| length.parse::<usize>().ok())

@@ -5,7 +5,7 @@ use protocol::v1::scheduler;
 
 use super::exchange::{self, Exchange};
 use super::routes::{Handler, Outcome, Router, routes};
-use super::system;
+use super::{maintenance, system};
 use crate::api::{ApiError, MasterApi, Operated, Receipt, Subscription};
 use crate::client::STREAM_ID_HEADER;
 
@@ -15,6 +15,10 @@ pub fn router(api: MasterApi) -> Router<MasterApi> {
         "/api/v1" => operator,
         "/api/v1/scheduler" => scheduler,
         "/health" => system::health,
+        "/machine/down" => maintenance::down,
+        "/machine/up" => maintenance::up,
+        "/maintenance/schedule" => maintenance::schedule,
+        "/maintenance/status" => maintenance::status,
         "/mesolith/actors" => system::actors,
         "/mesolith/trace" => system::trace,
         "/mesolith/why" => why,

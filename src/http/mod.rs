@@ -8,6 +8,7 @@ mod containers;
 mod exchange;
 mod impatient;
 pub mod link;
+mod maintenance;
 mod master;
 mod routes;
 mod server;

@@ -1,98 +1,21 @@
 //! Executors, groups and checks on virtual time. The numbers are tickets of Mesos, in which these went wrong.
 
-use std::rc::Rc;
-use std::time::Duration;
-
-use agent::snapshot::{GetSnapshot, Snapshot};
 use agent::{ExecutorCall, ExecutorError, SubscribeExecutor};
 use futures::stream::LocalBoxStream;
 use futures::{FutureExt, StreamExt};
-use process::testing::{advance, run_virtual};
+use process::testing::advance;
 use protocol::v1::{TaskStatus, executor};
 use protocol::wire::{from_json_value, to_json_value};
 use serde_json::{Value, json};
 
-use super::world::{AgentSpec, Blueprint, World};
-use super::{Fault, Step, invariants};
-use crate::client::{Event, Scheduler, v1};
-
-const SECOND: Duration = Duration::from_secs(1);
-const FOREVER: &str = "sleep infinity";
-
-struct Rig {
-    world: Rc<World>,
-    scheduler: Scheduler,
-    offers: Vec<v1::Offer>,
-    heard: Vec<TaskStatus>,
-    failures: Vec<i32>,
-    acknowledges: bool,
-}
-
-/// Runs a test on one agent and one checkpointing framework, under the simulator's invariants.
-fn on_rig(test: impl AsyncFnOnce(&mut Rig)) {
-    run_virtual(async {
-        let resources = "cpus:8;mem:8192;disk:100".parse().unwrap();
-        let agents = vec![AgentSpec { resources, attributes: Vec::new(), hostname: None }];
-        let world = World::start(Blueprint { agents, ..Blueprint::new(0) }).await;
-        let main = async {
-            let info =
-                json!({"user": "", "name": "", "checkpoint": true, "capabilities": [{"type": "PARTITION_AWARE"}]});
-            let scheduler = world.switchboard.client().subscribe(from_json_value(&info).unwrap()).await.unwrap();
-            let (offers, heard, failures) = Default::default();
-            let mut rig = Rig { world: world.clone(), scheduler, offers, heard, failures, acknowledges: true };
-            rig.pass(1).await;
-            test(&mut rig).await;
-        };
-        if let Err(violations) = invariants::checked(&world, main).await {
-            panic!("{}", violations[0]);
-        }
-    });
-}
-
-fn scalars(amounts: &[(&str, f64)]) -> Value {
-    amounts.iter().map(|(name, value)| json!({"name": name, "type": "SCALAR", "scalar": {"value": value}})).collect()
-}
+use super::rig::{FOREVER, Rig, SECOND, on_rig, scalars};
+use super::{Fault, Step};
 
 fn custom(line: &str) -> Value {
     json!({"executor_id": {"value": "e"}, "command": {"value": line}, "resources": scalars(&[("cpus", 1.0)])})
 }
 
 impl Rig {
-    /// Lets time pass, in which the framework keeps its offers and notes its updates.
-    async fn pass(&mut self, seconds: u32) {
-        let end = process::time::deadline(seconds * SECOND);
-        while let Ok(Ok(event)) = tokio::time::timeout_at(end, self.scheduler.next_event()).await {
-            match event {
-                Event::Offers(offers) => self.offers.extend(offers),
-                Event::Rescind(id) => self.offers.retain(|offer| offer.id != id),
-                Event::Update(status) => {
-                    if self.acknowledges {
-                        self.scheduler.acknowledge(&status).await.unwrap();
-                    }
-                    self.heard.push(*status);
-                }
-                Event::Other(event) => self.failures.extend(event.failure.and_then(|failure| failure.status)),
-            }
-        }
-    }
-
-    fn task(&self, id: &str, more: &Value) -> Value {
-        let mut task = json!({"name": "", "task_id": {"value": id}, "resources": scalars(&[("cpus", 1.0)])});
-        task["agent_id"] = json!({"value": self.offers[0].agent_id});
-        task.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-        task
-    }
-
-    async fn accept(&mut self, operation: Value) {
-        let offers: Vec<_> = self.offers.drain(..).map(|offer| json!({"value": offer.id})).collect();
-        let accept = json!({"offer_ids": offers, "operations": [operation], "filters": {"refuse_seconds": 0}});
-        self.scheduler.call(from_json_value(&json!({"type": "ACCEPT", "accept": accept})).unwrap()).await.unwrap();
-    }
-
-    async fn launch(&mut self, id: &str, more: Value) {
-        self.accept(json!({"type": "LAUNCH", "launch": {"task_infos": [self.task(id, &more)]}})).await;
-    }
-
     async fn launch_group(&mut self, lines: &[(&str, &str)]) {
         let tasks: Vec<_> =
             lines.iter().map(|(id, line)| self.task(id, &json!({"command": {"value": line}}))).collect();
@@ -102,36 +25,6 @@ impl Rig {
             json!({"type": "LAUNCH_GROUP", "launch_group": {"executor": executor, "task_group": {"tasks": tasks}}}),
         )
         .await;
-    }
-
-    async fn kill(&self, id: &str) {
-        self.scheduler.kill(&id.into()).await.unwrap();
-    }
-
-    /// Each state that the framework has heard of a task, with its reason if it had one.
-    fn story(&self, id: &str) -> String {
-        let step = |status: &TaskStatus| {
-            let reason = status.reason.map(|_| format!("({:?})", status.reason())).unwrap_or_default();
-            format!("{}{reason}", &status.state().as_str_name()["TASK_".len()..])
-        };
-        self.heard.iter().filter(|status| status.task_id.as_str() == id).map(step).collect::<Vec<_>>().join(" ")
-    }
-
-    fn agent(&self) -> process::Pid<agent::Agent> {
-        self.world.machines[0].agent().unwrap().agent
-    }
-
-    async fn snapshot(&self) -> Snapshot {
-        self.agent().ask(GetSnapshot).await.unwrap()
-    }
-
-    fn offered_cpus(&self) -> f64 {
-        self.offers
-            .iter()
-            .flat_map(|offer| &offer.resources)
-            .filter(|each| each.name == "cpus")
-            .map(|each| each.scalar.unwrap().value)
-            .sum()
     }
 
     /// The test plays executor `e` from here on.

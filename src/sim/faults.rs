@@ -31,6 +31,22 @@ pub enum Fault {
     AgentRestart { agent: usize, lasting: Duration },
     /// The master's process dies with whatever it had not synced, and is started again later.
     MasterRestart { lasting: Duration },
+    /// Like `AgentRestart`, but once its actors have handled `after` more messages, other than pings and their like.
+    AgentCrash { agent: usize, after: u32, lasting: Duration },
+    /// Like `MasterRestart`, but once its actors have handled `after` more messages.
+    MasterCrash { after: u32, lasting: Duration },
+    /// The agent's host loses power, with every process on it, and starts again later. Nobody is told.
+    Reboot { agent: usize, lasting: Duration },
+    /// The agent gets SIGUSR1, and is started again later.
+    Retire { agent: usize, lasting: Duration },
+    /// An operator deactivates the agent, and reactivates it later.
+    Deactivate { agent: usize, lasting: Duration },
+    /// An operator drains the agent, and reactivates it later.
+    Drain { agent: usize, lasting: Duration },
+    /// An operator schedules the agent's machine for maintenance, takes it down after half the time, and brings it up.
+    Maintenance { agent: usize, lasting: Duration },
+    /// An operator marks the agent gone, at once or when it is drained. Its host then joins as a new agent.
+    MarkGone { agent: usize, drains_first: bool },
 }
 
 /// Something that is done on an agent's host.
@@ -88,8 +104,15 @@ impl Fault {
             | Self::StepFails { agent, .. }
             | Self::StepHangs { agent, .. }
             | Self::KillDuring { agent, .. }
+            | Self::AgentCrash { agent, .. }
+            | Self::Reboot { agent, .. }
+            | Self::Retire { agent, .. }
+            | Self::Deactivate { agent, .. }
+            | Self::Drain { agent, .. }
+            | Self::Maintenance { agent, .. }
+            | Self::MarkGone { agent, .. }
             | Self::AgentRestart { agent, .. } => Some(agent),
-            Self::SchedulerDisconnect { .. } | Self::MasterRestart { .. } => None,
+            Self::SchedulerDisconnect { .. } | Self::MasterRestart { .. } | Self::MasterCrash { .. } => None,
         }
     }
 
@@ -102,8 +125,17 @@ impl Fault {
             | Self::StepFails { lasting, .. }
             | Self::StepHangs { lasting, .. }
             | Self::AgentRestart { lasting, .. }
+            | Self::AgentCrash { lasting, .. }
+            | Self::MasterCrash { lasting, .. }
+            | Self::Reboot { lasting, .. }
+            | Self::Retire { lasting, .. }
+            | Self::Deactivate { lasting, .. }
+            | Self::Drain { lasting, .. }
+            | Self::Maintenance { lasting, .. }
             | Self::MasterRestart { lasting } => lasting,
-            Self::Cut { .. } | Self::TaskCrash { .. } | Self::KillDuring { .. } => Duration::ZERO,
+            Self::Cut { .. } | Self::TaskCrash { .. } | Self::KillDuring { .. } | Self::MarkGone { .. } => {
+                Duration::ZERO
+            }
         }
     }
 
@@ -121,6 +153,14 @@ impl Fault {
             Self::KillDuring { .. } => "kill_during",
             Self::AgentRestart { .. } => "agent_restart",
             Self::MasterRestart { .. } => "master_restart",
+            Self::AgentCrash { .. } => "agent_crash",
+            Self::MasterCrash { .. } => "master_crash",
+            Self::Reboot { .. } => "reboot",
+            Self::Retire { .. } => "retire",
+            Self::Deactivate { .. } => "deactivate",
+            Self::Drain { .. } => "drain",
+            Self::Maintenance { .. } => "maintenance",
+            Self::MarkGone { .. } => "mark_gone",
         }
     }
 }

@@ -28,10 +28,16 @@ mod cast;
 mod executor_tests;
 mod faults;
 mod invariants;
+#[cfg(test)]
+mod maintenance_tests;
 mod operator;
+#[cfg(test)]
+mod outage_tests;
 mod players;
 pub(crate) mod replay;
 pub(crate) mod report;
+#[cfg(test)]
+mod rig;
 pub(crate) mod scenario;
 mod simulation;
 mod watch;

@@ -81,7 +81,7 @@ pub fn reserved(resources: &Resources, role: &Role) -> Resources {
 }
 
 /// Until the master answers.
-async fn insist(client: &Client, call: Call) -> Result<(), Error> {
+pub async fn insist(client: &Client, call: Call) -> Result<(), Error> {
     loop {
         match client.operate(call.clone()).await {
             Err(Error::Unreachable { .. } | Error::Rejected { status: 503, .. }) => time::sleep(RETRY_DELAY).await,

@@ -120,7 +120,8 @@ impl Handle<CheckIfEmpty> for Agent {
         self.cx.pipe(async move {
             synced.await;
             // What a failed destroy still holds is in the leak ledger, for the next start.
-            let _ = time::within(PATIENCE, join_all(containers.into_iter().map(|id| containerizer.ask(Forget(id))))).await;
+            let _ =
+                time::within(PATIENCE, join_all(containers.into_iter().map(|id| containerizer.ask(Forget(id))))).await;
             Left(farewell)
         });
     }

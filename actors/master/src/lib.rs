@@ -128,7 +128,9 @@ fn describe(id: String, Config { address, hostname, domain, .. }: &Config) -> v1
         version: Some(MESOS_VERSION.to_owned()),
         address: Some(address_of(hostname, *address)),
         domain: domain.clone(),
-        capabilities: [Type::AgentUpdate, Type::QuotaV2].map(|kind| Capability { r#type: Some(kind.into()) }).into(),
+        capabilities: [Type::AgentUpdate, Type::AgentDraining, Type::QuotaV2]
+            .map(|kind| Capability { r#type: Some(kind.into()) })
+            .into(),
     }
 }
 

@@ -81,9 +81,10 @@ impl Handle<GetMetrics> for Master {
         let agents = self.agents.known.keys().filter(|id| self.agents.is_connected(id)).count();
         let frameworks = self.frameworks.values().filter(|state| state.is_connected()).count();
         let active_agents = self.agents.known.keys().filter(|id| self.agents.is_active(id)).count();
-        for (what, present, active, all) in
-            [("slaves", agents, active_agents, self.agents.known.len()), ("frameworks", frameworks, frameworks, self.frameworks.len())]
-        {
+        for (what, present, active, all) in [
+            ("slaves", agents, active_agents, self.agents.known.len()),
+            ("frameworks", frameworks, frameworks, self.frameworks.len()),
+        ] {
             for (standing, count) in [
                 ("connected", present),
                 ("active", active),

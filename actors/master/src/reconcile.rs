@@ -3,13 +3,53 @@
 use protocol::v1::scheduler::call::reconcile;
 use protocol::v1::task_status::{Reason, Source};
 use protocol::v1::{TaskState, TaskStatus};
-use protocol::{FrameworkId, Task};
+use protocol::{FrameworkId, Task, TaskKey};
 
 use crate::Master;
 use crate::agents::Absence;
 use crate::frameworks::FrameworkState;
+use crate::tasks::Kill;
+
+/// How many kills of one framework may wait for agents to come back. Any more are dropped, as Mesos drops them all.
+const MAX_WAITING_KILLS: usize = 100_000;
 
 impl Master {
+    /// Answers with what is known of the task. If nothing can be yet, the kill waits for the task or for a verdict.
+    pub(crate) fn kill_unknown(&mut self, framework_id: &FrameworkId, task: reconcile::Task, kill: Kill) {
+        let verdict = self.status_of_unknown(&self.frameworks[framework_id], task.clone());
+        let state = &mut self.frameworks[framework_id];
+        match verdict {
+            Some(status) => state.send_update(status),
+            None if state.waiting_kills.len() < MAX_WAITING_KILLS => {
+                state.waiting_kills.insert(task.task_id, (task.agent_id, kill));
+            }
+            None => {}
+        }
+    }
+
+    /// For a task that an agent has just brought.
+    pub(crate) fn resume_kill(&mut self, key: &TaskKey) {
+        let state = &mut self.frameworks[&key.0];
+        let Some((named, kill)) = state.waiting_kills.swap_remove(&key.1) else { return };
+        let live = &mut state.tasks[&key.1];
+        if named.is_none_or(|named| named == live.task.agent_id) {
+            self.agents.send(&live.task.agent_id, live.kill.insert(kill).message(key.clone()));
+        }
+    }
+
+    /// Answers the kills that need wait no longer, and whose tasks have not come back.
+    pub(crate) fn answer_waiting_kills(&mut self) {
+        let waiting = self.frameworks.iter_mut().flat_map(|(id, state)| {
+            std::mem::take(&mut state.waiting_kills).into_iter().map(move |kill| (id.clone(), kill))
+        });
+        for (framework_id, (task_id, (agent_id, kill))) in waiting.collect::<Vec<_>>() {
+            // The framework may have used the id again since.
+            if !self.frameworks[&framework_id].tasks.contains_key(&task_id) {
+                self.kill_unknown(&framework_id, reconcile::Task { task_id, agent_id }, kill);
+            }
+        }
+    }
+
     /// Answers for each task named, or with none named for every task that is known.
     pub(crate) fn reconcile(&self, framework_id: &FrameworkId, tasks: Vec<reconcile::Task>) {
         let state = &self.frameworks[framework_id];

@@ -116,8 +116,10 @@ impl Master {
         call::Kill { task_id, agent_id, kill_policy }: call::Kill,
     ) {
         let key = (framework_id.clone(), task_id.clone());
+        let grace =
+            kill_policy.and_then(|policy| policy.grace_period).map(|grace| grace.to_duration().unwrap_or_default());
         let Some(live) = self.live_task(&key) else {
-            return self.reconcile(framework_id, vec![call::reconcile::Task { task_id, agent_id }]);
+            return self.kill_unknown(framework_id, call::reconcile::Task { task_id, agent_id }, Kill { grace });
         };
         let host = live.task.agent_id.clone();
         if agent_id.is_some_and(|named| named != host) {
@@ -125,8 +127,6 @@ impl Master {
                 "ignored a kill of task {task_id} of framework {framework_id}: it is on agent {host}"
             );
         }
-        let grace =
-            kill_policy.and_then(|policy| policy.grace_period).map(|grace| grace.to_duration().unwrap_or_default());
         let kill = *live.kill.insert(Kill { grace });
         self.agents.send(&host, kill.message(key));
     }

@@ -227,7 +227,11 @@ impl ToAgent {
             Self::Apply(operation) => tags!(operation.agent_id, operation.info.id),
             Self::Assign(framework, assignment) => tags!(framework.id, assignment.executor.id()),
             Self::ShutDown { executor, .. } | Self::Message(executor, _) => tags!(executor.0, executor.1),
-            Self::Refused { .. } | Self::Ping | Self::AcknowledgeOperation(_) | Self::Drain(_) | Self::Dismissed { .. } => Tags::default(),
+            Self::Refused { .. }
+            | Self::Ping
+            | Self::AcknowledgeOperation(_)
+            | Self::Drain(_)
+            | Self::Dismissed { .. } => Tags::default(),
         }
     }
 }

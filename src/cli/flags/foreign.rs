@@ -48,7 +48,10 @@ const MASTER: &[Group] = &[
     refused("several masters are not supported, and each would act as the leader", "zk quorum=1"),
     ignored("every handshake has a fixed deadline", "authentication_v0_timeout"),
     ignored("offers always go by dominant resource fairness", "role_sorter=drf user_sorter=drf framework_sorter=drf"),
-    ignored("the registry is a local file", "log_auto_initialize registry_strict registry_fetch_timeout registry_store_timeout"),
+    ignored(
+        "the registry is a local file",
+        "log_auto_initialize registry_strict registry_fetch_timeout registry_store_timeout",
+    ),
     ignored(
         "what it configures is not supported",
         "webui_dir cluster max_executors_per_agent max_operator_event_stream_subscribers publish_per_framework_metrics

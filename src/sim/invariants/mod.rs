@@ -1,6 +1,7 @@
 //! What must hold in every run. It is all checked from outside the actors, through what they answer and send.
 
 mod books;
+mod promises;
 mod quota;
 mod streams;
 #[cfg(test)]
@@ -16,6 +17,7 @@ use process::time::{self, Backoff, Instant};
 use protocol::v1::master::{Call, call};
 
 use self::books::Books;
+pub use self::promises::{Promise, Promises};
 pub use self::streams::Streams;
 use super::Violation;
 use super::world::World;
@@ -64,6 +66,7 @@ async fn audit(world: &World) -> u64 {
     if let Err((invariant, detail)) = books
         .check()
         .and_then(|()| quota::check(&books, world.watch.last_jolt()))
+        .and_then(|()| world.promises.check(&books.master))
         .and_then(|()| volumes::check(&books, world))
     {
         world.watch.violate(invariant, detail);
@@ -107,5 +110,9 @@ async fn tear_down(world: &World) -> Option<String> {
             container.or_else(checkpoint).map(|what| format!("agent{number} still has {what}"))
         })
     };
-    books.unsettled().or_else(|| books.occupant()).or_else(on_a_host)
+    let out_of_service = || {
+        let is_at_work = !world.desk.is_idle() || books.master.agents.iter().any(|view| view.deactivated);
+        is_at_work.then(|| "an agent is still out of service".to_owned())
+    };
+    books.unsettled().or_else(|| books.occupant()).or_else(on_a_host).or_else(out_of_service)
 }

@@ -63,7 +63,7 @@ fn free(books: &Books, name: &str) -> Scalar {
         .master
         .agents
         .iter()
-        .filter(|view| view.connected)
+        .filter(|view| view.active)
         .filter_map(|view| books.allocator.agents.get(&view.id))
         .map(|ledger| unreserved(&ledger.free, name))
         .sum()

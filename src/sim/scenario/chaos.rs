@@ -94,6 +94,11 @@ impl Dice {
             agent_ping_timeout: self.milliseconds(2000, 15_000),
             max_agent_ping_timeouts: self.0.random_range(2..=5),
             agent_reregister_timeout: self.milliseconds(10_000, 600_000),
+            agent_removal_interval: self.0.random_bool(0.2).then(|| self.milliseconds(1000, 600_000)),
+            recovery_agent_removal_limit: if self.0.random_bool(0.2) { 0.4 } else { 1.0 },
+            allocator_recovery_timeout: self.milliseconds(1000, 600_000),
+            registry_gc_interval: self.milliseconds(60_000, 900_000),
+            registry_max_agent_age: if self.0.random_bool(0.3) { Duration::ZERO } else { process::time::FOREVER },
             ..master::Config::default()
         };
         config.allocator.interval = self.milliseconds(500, 2000);
@@ -158,7 +163,13 @@ impl Dice {
     }
 
     fn faults(&mut self, kind: Kind) -> Vec<FaultPlan> {
-        let strikes = self.0.random_range(1..=if kind == Kind::MasterRestart { 3 } else { 12 });
+        let most = match kind {
+            Kind::MasterRestart | Kind::Reboot | Kind::Retire | Kind::MarkGone => 3,
+            Kind::Deactivate | Kind::Drain | Kind::Maintenance => 2,
+            Kind::MasterCrash => 6,
+            _ => 12,
+        };
+        let strikes = self.0.random_range(1..=most);
         let strike = |_| FaultPlan {
             kind,
             at: between(&mut self.0, (Duration::ZERO, BUSY)),

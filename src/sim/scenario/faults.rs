@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rand::RngExt;
 use rand::seq::{IndexedRandom, index};
 use serde::Deserialize;
 
@@ -10,6 +11,8 @@ use crate::sim::{Fault, Random, Step};
 
 /// The most times that one plan strikes.
 const MAX_STRIKES: usize = 1_000_000;
+/// More messages than the life of a task has, so that a crash is as likely at any point of it.
+const MOST_BEFORE_A_CRASH: u32 = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -25,10 +28,18 @@ pub enum Kind {
     KillDuring,
     AgentRestart,
     MasterRestart,
+    AgentCrash,
+    MasterCrash,
+    Reboot,
+    Retire,
+    Deactivate,
+    Drain,
+    Maintenance,
+    MarkGone,
 }
 
 impl Kind {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 19] = [
         Self::Delay,
         Self::Cut,
         Self::Partition,
@@ -40,6 +51,14 @@ impl Kind {
         Self::KillDuring,
         Self::AgentRestart,
         Self::MasterRestart,
+        Self::AgentCrash,
+        Self::MasterCrash,
+        Self::Reboot,
+        Self::Retire,
+        Self::Deactivate,
+        Self::Drain,
+        Self::Maintenance,
+        Self::MarkGone,
     ];
 }
 
@@ -78,7 +97,7 @@ impl FaultPlan {
         let mut strikes = Vec::new();
         for time in times {
             let victims = match (self.kind, self.agent) {
-                (Kind::MasterRestart | Kind::SchedulerDisconnect, _) => vec![0],
+                (Kind::MasterRestart | Kind::MasterCrash | Kind::SchedulerDisconnect, _) => vec![0],
                 (_, Some(first)) => (first..agents).take(self.count).collect(),
                 (_, None) => index::sample(random, agents, self.count.min(agents)).into_vec(),
             };
@@ -110,6 +129,16 @@ impl FaultPlan {
             Kind::KillDuring => Fault::KillDuring { agent, step },
             Kind::AgentRestart => Fault::AgentRestart { agent, lasting },
             Kind::MasterRestart => Fault::MasterRestart { lasting },
+            Kind::AgentCrash => {
+                Fault::AgentCrash { agent, after: random.random_range(0..MOST_BEFORE_A_CRASH), lasting }
+            }
+            Kind::MasterCrash => Fault::MasterCrash { after: random.random_range(0..MOST_BEFORE_A_CRASH), lasting },
+            Kind::Reboot => Fault::Reboot { agent, lasting },
+            Kind::Retire => Fault::Retire { agent, lasting },
+            Kind::Deactivate => Fault::Deactivate { agent, lasting },
+            Kind::Drain => Fault::Drain { agent, lasting },
+            Kind::Maintenance => Fault::Maintenance { agent, lasting },
+            Kind::MarkGone => Fault::MarkGone { agent, drains_first: random.random() },
         }
     }
 }

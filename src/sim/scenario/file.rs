@@ -353,7 +353,7 @@ impl QuotaEntry {
 
 impl FaultEntry {
     fn plan(&self, scenario: &Scenario) -> Result<FaultPlan, String> {
-        let is_instant = matches!(self.kind, Kind::Cut | Kind::TaskCrash | Kind::KillDuring);
+        let is_instant = matches!(self.kind, Kind::Cut | Kind::TaskCrash | Kind::KillDuring | Kind::MarkGone);
         let is_unknown = |name: &&String| scenario.frameworks.iter().all(|plan| plan.name != **name);
         match *self {
             Self { at: None, every: None, .. } => Err("a fault needs `at` or `every`".to_owned()),

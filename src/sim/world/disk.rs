@@ -1,5 +1,6 @@
-//! A disk on which a commit takes time, and is lost if its daemon dies first.
+//! A disk on which a commit takes time. If its daemon dies first, the commit may or may not have been made.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,13 +14,13 @@ use process::time;
 pub struct Disk {
     durable: MemoryStore,
     sync_time: Duration,
-    /// Each commit that is under way holds a weak reference, which a crash drops too.
-    writers: Rc<()>,
+    /// A journal makes one commit at a time.
+    unsynced: Rc<RefCell<Option<Arc<Batch>>>>,
 }
 
 impl Disk {
     pub fn new(sync_time: Duration) -> Self {
-        Self { durable: MemoryStore::default(), sync_time, writers: Rc::new(()) }
+        Self { durable: MemoryStore::default(), sync_time, unsynced: Rc::default() }
     }
 
     pub fn records(&self) -> Records {
@@ -27,18 +28,19 @@ impl Disk {
     }
 
     pub fn is_idle(&self) -> bool {
-        Rc::weak_count(&self.writers) == 0
+        self.unsynced.borrow().is_none()
+    }
+
+    /// Ends the commit that is under way, if there is one.
+    pub fn finish(&self, is_kept: bool) {
+        self.unsynced.take().filter(|_| is_kept).inspect(|batch| self.durable.apply(batch));
     }
 }
 
 impl Store for Disk {
     fn commit(&self, batch: Arc<Batch>) -> LocalBoxFuture<'static, Result<(), StoreError>> {
-        let (durable, writing) = (self.durable.clone(), Rc::downgrade(&self.writers));
-        let write = move |()| {
-            durable.apply(&batch);
-            drop(writing);
-            Ok(())
-        };
-        time::sleep(self.sync_time).map(write).boxed_local()
+        self.unsynced.replace(Some(batch));
+        let disk = self.clone();
+        time::sleep(self.sync_time).map(move |()| disk.finish(true)).map(Ok).boxed_local()
     }
 }

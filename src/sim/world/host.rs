@@ -29,6 +29,9 @@ use crate::sim::{Behaviour, Random, Step};
 pub const SIGKILL: i32 = 9;
 const SIGSEGV: i32 = 11;
 const SIGTERM: i32 = 15;
+const FIRST_PID: u32 = 100;
+/// The one part of a container that is on disk.
+pub const ROOTFS: &str = "rootfs";
 /// How long a step waits for the kill that a fault has sent.
 const KILL_WINDOW: Duration = Duration::from_millis(100);
 
@@ -52,6 +55,7 @@ struct Shared {
     /// Of volumes and of disks, each with a mark that tells which.
     stored: RefCell<BTreeSet<(Stored, PathBuf)>>,
     next_pid: Cell<u32>,
+    boots: Cell<u32>,
     troubles: RefCell<BTreeMap<Step, Rc<Trouble>>>,
     deaf_to_sigterm: Outage,
     agent: RefCell<Option<Pid<Agent>>>,
@@ -104,7 +108,8 @@ impl Host {
             capacity,
             containers: RefCell::default(),
             stored: RefCell::default(),
-            next_pid: Cell::new(100),
+            next_pid: Cell::new(FIRST_PID),
+            boots: Cell::new(0),
             troubles: RefCell::default(),
             deaf_to_sigterm: Outage::default(),
             agent: RefCell::default(),
@@ -308,6 +313,21 @@ impl Host {
             .flat_map(|remains| &remains.process)
             .filter(|process| process.orphan_limit <= lost.elapsed());
         overdue.for_each(|process| process.end_at(lost + process.orphan_limit, SIGKILL));
+    }
+
+    /// Only what is on disk is left, and the same pids are given out again.
+    pub fn reboot(&self) {
+        self.0.boots.update(|boots| boots + 1);
+        self.0.next_pid.set(FIRST_PID);
+        self.0.containers.borrow_mut().retain(|_, remains| {
+            remains.process.take().inspect(|process| process.end_at(Instant::now(), SIGKILL));
+            remains.parts.retain(|part| *part == ROOTFS);
+            !remains.parts.is_empty()
+        });
+    }
+
+    pub fn boot_id(&self) -> String {
+        self.0.boots.get().to_string()
     }
 
     pub fn crash_a_task(&self) {

@@ -18,10 +18,8 @@ use process::time::Instant;
 use protocol::{ContainerId, v1};
 use provisioner::{ProvisionError, Rootfs};
 
-use super::host::{Host, SIGKILL};
+use super::host::{Host, ROOTFS, SIGKILL};
 use crate::sim::Step;
-
-const ROOTFS: &str = "rootfs";
 
 pub fn containerizer_parts(host: &Host) -> containerizer::Parts {
     let isolator = |name: &'static str| {

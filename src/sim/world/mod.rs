@@ -1,6 +1,8 @@
 //! The simulated cluster: real actors, booted on fake hosts.
 
+mod crashes;
 mod disk;
+mod errands;
 mod executor;
 mod host;
 mod host_traits;
@@ -10,12 +12,12 @@ mod processes;
 mod storage;
 mod switchboard;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
-use agent::Agent;
+use agent::{Agent, Recovery};
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt};
 use master::Master;
@@ -26,12 +28,15 @@ use protocol::{Resources, v1};
 use rand::{RngExt, SeedableRng};
 use registrar::Registry;
 
+use self::crashes::Tripwire;
 use self::disk::Disk;
+use self::errands::{Desk, Errand};
 pub use self::host::{Host, Stored};
 use self::network::Path;
 use self::outage::Outage;
 pub use self::storage::{entry_of, storage_pool};
 pub use self::switchboard::Switchboard;
+use super::invariants::Promises;
 use super::watch::Watch;
 use super::{Behaviour, Fault, Random};
 use crate::api::MasterApi;
@@ -100,10 +105,13 @@ pub struct World {
     pub switchboard: Switchboard,
     pub machines: Vec<Machine>,
     pub clock: Clock,
+    pub desk: Desk,
+    pub promises: Rc<Promises>,
     master: RefCell<Option<Guard>>,
     master_config: master::Config,
     master_disk: Disk,
     master_outage: Outage,
+    master_tripwire: Rc<Tripwire>,
     observer: Option<Rc<dyn Observer>>,
     outside: Outside,
     random: RefCell<Random>,
@@ -117,6 +125,9 @@ pub struct Machine {
     pub path: Path,
     running: RefCell<Option<(agent::Actors, Guard)>>,
     outage: Outage,
+    tripwire: Rc<Tripwire>,
+    has_lost_power: Cell<bool>,
+    is_gone: Cell<bool>,
 }
 
 impl Machine {
@@ -143,6 +154,9 @@ impl World {
             path: Path::new(timing.network, switchboard.clone(), outside.clone()),
             running: RefCell::new(None),
             outage: Outage::default(),
+            tripwire: Rc::default(),
+            has_lost_power: Cell::new(false),
+            is_gone: Cell::new(false),
             spec,
         };
         let world = Rc::new(Self {
@@ -154,6 +168,9 @@ impl World {
             master_config: master,
             master_disk: Disk::new(timing.disk_sync),
             master_outage: Outage::default(),
+            master_tripwire: Rc::default(),
+            desk: Desk::default(),
+            promises: Rc::default(),
             observer,
             outside,
             random: RefCell::new(random),
@@ -173,18 +190,25 @@ impl World {
     async fn boot_master(&self) {
         let (node, config, disk) =
             (self.node("master".to_owned()), self.master_config.clone(), self.master_disk.clone());
+        node.observe(self.master_tripwire.clone());
+        node.observe(self.promises.clone());
         let registry = Registry::read(&disk.records()).expect("a simulated disk damages nothing");
         let (actors, guard) = runtime::boot(move || Master::spawn(&node, config, Rc::new(disk), registry)).await;
         self.switchboard.set_master(Some(MasterApi::new(actors, None)));
         self.master.replace(Some(guard));
     }
 
-    async fn boot_agent(&self, number: usize) {
-        let (Machine { spec, host, disk, path, running, .. }, name) =
-            (&self.machines[number], format!("agent{number}"));
+    fn hostname_of(&self, agent: usize) -> String {
+        self.machines[agent].spec.hostname.clone().unwrap_or_else(|| format!("agent{agent}"))
+    }
+
+    async fn boot_agent(self: &Rc<Self>, number: usize) {
+        let Machine { spec, host, disk, path, running, tripwire, is_gone, .. } = &self.machines[number];
         let config = agent::Config {
             address: address_of(number),
-            hostname: spec.hostname.clone().unwrap_or_else(|| name.clone()),
+            hostname: self.hostname_of(number),
+            boot_id: host.boot_id(),
+            recovery: if is_gone.get() { Recovery::Cleanup } else { Recovery::Reconnect },
             resources: spec.resources.filter(|kind| kind.provider.is_none()),
             providers: storage::providers(&spec.resources),
             attributes: spec.attributes.clone(),
@@ -202,17 +226,13 @@ impl World {
             store: Rc::new(disk.clone()),
             checkpoints: disk.records(),
         };
-        let (node, watch) = (self.node(name.clone()), self.watch.clone());
-        let start = move || {
-            let (actors, halted) = Agent::spawn(&node, config, parts).expect("an agent restarts as it was");
-            detach(halted.map(move |error| {
-                error.into_iter().for_each(|error| watch.violate("agents go on", format!("{name}: {error}")))
-            }));
-            actors
-        };
-        let (actors, guard) = runtime::boot(start).await;
+        let node = self.node(format!("agent{number}"));
+        node.observe(tripwire.clone());
+        let start = move || Agent::spawn(&node, config, parts).expect("an agent restarts as it was");
+        let ((actors, halted), guard) = runtime::boot(start).await;
         host.set_agent(Some(actors.agent.clone()));
         running.replace(Some((actors, guard)));
+        self.restart_when_halted(number, halted);
     }
 
     pub fn inject(self: &Rc<Self>, fault: &Fault) {
@@ -227,37 +247,33 @@ impl World {
             Fault::StepFails { agent, step, .. } => self.machines[agent].host.fail(step, until),
             Fault::StepHangs { agent, step, .. } => self.machines[agent].host.hang(step, until),
             Fault::KillDuring { agent, step } => self.machines[agent].host.kill_during(step),
-            Fault::AgentRestart { agent, .. } => {
-                let (machine, world) = (&self.machines[agent], self.clone());
-                machine.outage.extend(until);
-                if machine.running.take().is_some() {
-                    self.outside.run(async move {
-                        runtime::settle().await;
-                        world.machines[agent].host.lose_agent();
-                        world.machines[agent].outage.over().await;
-                        world.boot_agent(agent).await;
-                    });
-                }
+            Fault::AgentRestart { agent, .. } => self.crash_agent(agent, until),
+            Fault::MasterRestart { .. } => self.crash_master(until),
+            Fault::AgentCrash { agent, after, lasting } => {
+                self.trip(&self.machines[agent].tripwire, after, move |world| {
+                    world.crash_agent(agent, time::deadline(lasting));
+                });
             }
-            Fault::MasterRestart { .. } => {
-                let world = self.clone();
-                self.master_outage.extend(until);
-                if self.master.take().is_some() {
-                    self.switchboard.set_master(None);
-                    self.outside.run(async move {
-                        runtime::settle().await;
-                        world.master_outage.over().await;
-                        world.boot_master().await;
-                    });
-                }
+            Fault::MasterCrash { after, lasting } => {
+                self.trip(&self.master_tripwire, after, move |world| world.crash_master(time::deadline(lasting)));
             }
+            Fault::Reboot { agent, .. } => self.cut_power(agent, until),
+            Fault::Retire { agent, .. } => self.retire_agent(agent, until),
+            Fault::Deactivate { agent, .. } => self.send_on_errand(Errand::Deactivate, agent, until),
+            Fault::Drain { agent, .. } => self.send_on_errand(Errand::Drain, agent, until),
+            Fault::Maintenance { agent, .. } => self.send_on_errand(Errand::Maintain, agent, until),
+            Fault::MarkGone { agent, drains_first: false } => self.send_on_errand(Errand::MarkGone, agent, until),
+            Fault::MarkGone { agent, drains_first: true } => self.send_on_errand(Errand::DrainForGood, agent, until),
         }
     }
 
     pub fn heal(&self) {
         self.master_outage.end();
+        self.master_tripwire.clear();
+        self.desk.heal();
         self.switchboard.heal();
         for machine in &self.machines {
+            machine.tripwire.clear();
             machine.outage.end();
             machine.path.heal();
             machine.host.heal();

@@ -214,6 +214,7 @@ impl Master {
                     self.frameworks[&key.0].send_update(status);
                 }
                 self.add_task(task);
+                self.resume_kill(&key);
             }
             // It was given up, its framework is gone, or its id has been used again elsewhere.
             _ => self.disown(&task),

@@ -71,6 +71,7 @@ impl Handle<Sweep> for Master {
             }
         }
         self.remove_in_turn();
+        self.answer_waiting_kills();
     }
 }
 

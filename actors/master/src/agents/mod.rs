@@ -79,19 +79,14 @@ pub struct AgentState {
 /// An agent that is in the registry, but not in the cluster.
 pub enum Absence {
     /// It has until then to register, and nothing can be said of its tasks meanwhile.
-    Awaited {
-        info: v1::AgentInfo,
-        until: Instant,
-    },
+    Awaited { info: v1::AgentInfo, until: Instant },
     Unreachable {
         since: Timestamp,
         /// Unless it was marked before the master restarted.
         hostname: Option<String>,
     },
     /// An operator has said that it will never be back.
-    Gone {
-        since: Timestamp,
-    },
+    Gone { since: Timestamp },
 }
 
 /// What an agent has yet to kill, should it come back.

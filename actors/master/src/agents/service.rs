@@ -157,9 +157,10 @@ impl Master {
 
 impl Handle<CheckIfDrained> for Master {
     fn handle(&mut self, CheckIfDrained(id): CheckIfDrained) {
-        let is_empty = self.agents.known.get(&id).is_some_and(|agent| {
-            agent.tasks.is_empty() && agent.abandoned.is_empty() && agent.operations.is_empty()
-        });
+        let is_empty =
+            self.agents.known.get(&id).is_some_and(|agent| {
+                agent.tasks.is_empty() && agent.abandoned.is_empty() && agent.operations.is_empty()
+            });
         if let Service::Draining(config) = self.agents.service_of(&id)
             && is_empty
             && !self.agents.is_changing(&id)

@@ -23,7 +23,7 @@ pub use calls::{CallError, SchedulerCall};
 pub use pids::{Claim, Deactivate, GetSchedulerPid};
 pub use subscription::{StreamId, Subscribe, Teardown};
 
-use crate::tasks::LiveTask;
+use crate::tasks::{Kill, LiveTask};
 
 /// A scheduler may fall this many events behind, and one more for each of its tasks, before it is cut off.
 const MAX_BACKLOG: usize = 100_000;
@@ -45,6 +45,8 @@ pub struct FrameworkState {
     pub tasks: Map<TaskId, LiveTask>,
     pub unreachable_tasks: Map<TaskId, Arc<Task>>,
     pub completed_tasks: VecDeque<Arc<Task>>,
+    /// Of tasks that may be on agents that are not back yet, each with the agent that the call named.
+    pub waiting_kills: Map<TaskId, (Option<AgentId>, Kill)>,
 }
 
 pub enum Presence {
@@ -79,6 +81,7 @@ impl FrameworkState {
             tasks: Map::default(),
             unreachable_tasks: Map::default(),
             completed_tasks: VecDeque::new(),
+            waiting_kills: Map::default(),
         }
     }
 

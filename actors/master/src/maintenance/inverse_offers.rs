@@ -132,7 +132,8 @@ impl Master {
         let (framework_id, timestamp) = (framework_id.clone(), self.now().into());
         let answer = InverseOfferStatus { status: status.into(), framework_id, timestamp };
         for id in ids {
-            let is_own = self.maintenance.inverse_offers.get(id).is_some_and(|(_, asked)| *asked == answer.framework_id);
+            let is_own =
+                self.maintenance.inverse_offers.get(id).is_some_and(|(_, asked)| *asked == answer.framework_id);
             if is_own && let Some(notice) = self.let_rest(id, refusal(filters)) {
                 notice.answer = Some(answer.clone());
             }

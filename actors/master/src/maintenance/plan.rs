@@ -71,8 +71,9 @@ pub struct Plan {
 impl From<registrar::Maintenance> for Plan {
     fn from(stored: registrar::Maintenance) -> Self {
         let windows = stored.schedule.windows.iter();
-        let windows = windows
-            .flat_map(|window| window.machine_ids.iter().flat_map(Machine::named).map(|it| (it, window.unavailability)));
+        let windows = windows.flat_map(|window| {
+            window.machine_ids.iter().flat_map(Machine::named).map(|it| (it, window.unavailability))
+        });
         Self { windows: windows.collect(), down: stored.down.iter().flat_map(Machine::named).collect(), stored }
     }
 }
@@ -109,7 +110,8 @@ impl Plan {
         if let Some(machine) = up.difference(&self.down).next() {
             return Err(MaintenanceError::NotDown(machine.clone()));
         }
-        let (mut stored, stays) = (self.stored.clone(), |id: &MachineId| Machine::named(id).is_ok_and(|it| !up.contains(&it)));
+        let (mut stored, stays) =
+            (self.stored.clone(), |id: &MachineId| Machine::named(id).is_ok_and(|it| !up.contains(&it)));
         stored.down.retain(stays);
         stored.schedule.windows.iter_mut().for_each(|window| window.machine_ids.retain(stays));
         stored.schedule.windows.retain(|window| !window.machine_ids.is_empty());
@@ -149,7 +151,9 @@ mod tests {
     }
 
     fn schedule(windows: &[&str]) -> Schedule {
-        Schedule { windows: windows.iter().map(|text| Window { machine_ids: ids(text), ..Window::default() }).collect() }
+        Schedule {
+            windows: windows.iter().map(|text| Window { machine_ids: ids(text), ..Window::default() }).collect(),
+        }
     }
 
     #[test]

@@ -1,0 +1,74 @@
+//! The older endpoints for maintenance. Each is a call of the operator API in another dress.
+
+use actix_web::HttpResponse;
+use actix_web::http::Method;
+use protocol::v1::master::call::{self, Type};
+use protocol::v1::master::{Call, Response};
+use protocol::wire::{Encoding, Shaped, WireError, from_json_value, to_json_value};
+use serde_json::{Value, json};
+
+use super::exchange::{self, Exchange, HttpError};
+use super::routes::Outcome;
+use crate::api::{Answer, MasterApi, Operated};
+
+pub async fn schedule(api: &MasterApi, mut exchange: Exchange) -> Outcome {
+    if exchange.method() == Method::GET {
+        let part = |reply: Response| reply.get_maintenance_schedule.unwrap_or_default().schedule;
+        return show(api, &exchange, Type::GetMaintenanceSchedule, part).await;
+    }
+    let schedule = posted(&mut exchange, |body| Encoding::Json.decode(body)).await?;
+    let update_maintenance_schedule = Some(call::UpdateMaintenanceSchedule { schedule });
+    change(api, &exchange, Call { update_maintenance_schedule, ..call_of(Type::UpdateMaintenanceSchedule) }).await
+}
+
+pub async fn status(api: &MasterApi, exchange: Exchange) -> Outcome {
+    show(api, &exchange, Type::GetMaintenanceStatus, |reply| reply.get_maintenance_status.unwrap_or_default().status)
+        .await
+}
+
+pub async fn down(api: &MasterApi, mut exchange: Exchange) -> Outcome {
+    let call = posted(&mut exchange, |body| about_machines("START_MAINTENANCE", body)).await?;
+    change(api, &exchange, call).await
+}
+
+pub async fn up(api: &MasterApi, mut exchange: Exchange) -> Outcome {
+    let call = posted(&mut exchange, |body| about_machines("STOP_MAINTENANCE", body)).await?;
+    change(api, &exchange, call).await
+}
+
+fn call_of(kind: Type) -> Call {
+    Call { r#type: Some(kind.into()), ..Call::default() }
+}
+
+fn about_machines(kind: &str, list: &[u8]) -> Result<Call, WireError> {
+    let machines: Vec<Value> = serde_json::from_slice(list)?;
+    from_json_value(&json!({"type": kind, kind.to_lowercase(): {"machines": machines}}))
+}
+
+/// The body is JSON whatever its Content-Type says, and is often a file that someone has saved.
+async fn posted<T: Send + 'static>(
+    exchange: &mut Exchange,
+    read: fn(&[u8]) -> Result<T, WireError>,
+) -> Result<T, HttpError> {
+    let body = exchange.body().await?;
+    exchange.require_post()?;
+    Ok(process::blocking(move || read(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body))).await?)
+}
+
+async fn change(api: &MasterApi, exchange: &Exchange, call: Call) -> Outcome {
+    api.operate(&exchange.caller, call).await?;
+    Ok(HttpResponse::Ok().finish())
+}
+
+async fn show<M: Shaped + 'static>(
+    api: &MasterApi,
+    exchange: &Exchange,
+    kind: Type,
+    part: fn(Response) -> M,
+) -> Outcome {
+    let answer = match api.operate(&exchange.caller, call_of(kind)).await? {
+        Operated::Answered(answer) => *answer,
+        Operated::Changed(_) => Answer::Ready(Response::default()),
+    };
+    exchange::json(Answer::work(move || Ok(to_json_value(&part(answer.finish()?))))).await
+}
