@@ -17,6 +17,7 @@ mod isolation;
 mod leaks;
 mod limits;
 mod network;
+mod recovery;
 mod rig;
 mod run;
 mod sandboxes;

@@ -63,6 +63,13 @@ impl Daemon {
         self.process.0.id()
     }
 
+    /// Sends a signal, if one is given, and waits for the exit code.
+    pub async fn exit(mut self, cause: Option<Signal>) -> Option<i32> {
+        let Process(child) = &mut self._process;
+        cause.into_iter().for_each(|cause| signal(child.id(), cause));
+        until(async || child.try_wait().unwrap()).await.code()
+    }
+
     pub async fn get(&self, path: &str) -> reqwest::Response {
         http().get(format!("http://{}{path}", self.address)).send().await.unwrap()
     }
@@ -115,6 +122,12 @@ impl Cluster {
     }
 
     pub fn start_agent_with(&mut self, prepare: impl Fn(&mut Command)) {
+        let mut agent = self.agent_command();
+        prepare(&mut agent);
+        self.agent = Some(Daemon::start(&mut agent, "registered as agent"));
+    }
+
+    pub fn agent_command(&self) -> Command {
         let mut agent = mesolith();
         agent.args([
             "agent",
@@ -128,8 +141,8 @@ impl Cluster {
             "--port",
             &self.agent_port.local_addr().unwrap().port().to_string(),
         ]);
-        prepare(agent.arg("--work_dir").arg(self.path("agent")));
-        self.agent = Some(Daemon::start(&mut agent, "registered as agent"));
+        agent.arg("--work_dir").arg(self.path("agent"));
+        agent
     }
 
     pub fn agent(&self) -> &Daemon {

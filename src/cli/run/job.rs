@@ -255,6 +255,7 @@ fn framework_info(args: &Args) -> io::Result<v1::FrameworkInfo> {
         user: user.unwrap_or_default(),
         name: "mesolith run".to_owned(),
         role: Some(args.role.to_string()),
+        checkpoint: args.checkpoint.then_some(true),
         capabilities: capabilities.map(|kind| v1::framework_info::Capability { r#type: Some(kind.into()) }).into(),
         ..v1::FrameworkInfo::default()
     })

@@ -70,6 +70,9 @@ pub struct Args {
     /// The task's id; with several instances, each adds its number [default: the program's name and a random suffix]
     #[arg(long, value_name = "ID")]
     name: Option<String>,
+    /// Let the tasks outlive a restart of their agent
+    #[arg(long, requires = "master")]
+    checkpoint: bool,
     /// When it has ended, show on standard error what every actor did for the first instance
     #[arg(long)]
     trace: bool,

@@ -186,6 +186,18 @@ fn an_allocator_that_never_hears_of_a_quota_breaks_it() {
 }
 
 #[test]
+fn an_order_that_is_acknowledged_and_missing_from_the_registry_is_caught() {
+    let plant = async |scene: &mut Scene| {
+        scene.world.inject(&crate::sim::Fault::Deactivate { agent: 0, lasting: 100 * SECOND });
+        advance(SECOND).await;
+        let registrar = scene.world.switchboard.master().unwrap().actors.registrar;
+        registrar.ask(registrar::Change::Reactivate(scene.books.master.agents[0].id.clone())).await.unwrap();
+        scene.world.inject(&crate::sim::Fault::MasterRestart { lasting: SECOND });
+    };
+    assert_eq!(broken_by(plant), Some("what was acknowledged holds"));
+}
+
+#[test]
 fn volumes_that_are_stray_missing_or_taken_from_a_task_are_caught() {
     let folder = || std::path::PathBuf::from("/v");
     let stray = async |scene: &mut Scene| {
