@@ -45,7 +45,7 @@ fn check_change(config: &Config, saved: &v1::AgentInfo, info: &v1::AgentInfo) ->
 
     let covers =
         |more: &v1::AgentInfo, less: &v1::AgentInfo| less.attributes.iter().all(|each| more.attributes.contains(each));
-    let text = |info: &v1::AgentInfo| format!("{:?}", protocol::attributes::format(info.attributes));
+    let text = |info: &v1::AgentInfo| format!("{:?}", protocol::attributes::format(&info.attributes));
     check("attributes", covers(info, saved) && covers(saved, info), covers(info, saved), text(saved), text(info))?;
 
     let place = |info: &v1::AgentInfo| {

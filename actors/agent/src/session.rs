@@ -201,7 +201,7 @@ impl Handle<Dialled> for Agent {
             _ if generation != self.session.generation => return,
             Ok(link) => link,
             Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-                return self.halt(AgentError::Refused(error.to_string()));
+                return self.halt(Err(AgentError::Refused(error.to_string())));
             }
             Err(error) => return self.reconnect(error),
         };

@@ -73,7 +73,7 @@ impl Master {
         let holders: Set<_> = (agent.tasks.iter().map(|(framework_id, _)| framework_id))
             .chain(agent.live_executors().map(|executor| &executor.framework_id))
             .chain(agent.offers.iter().map(|id| &self.offers[id].holder.framework_id))
-            .filter(|id| self.frameworks[*id].is_connected())
+            .filter(|id| self.frameworks[*id].is_active())
             .cloned()
             .collect();
         for framework_id in holders {
