@@ -183,7 +183,6 @@ fn frameworks(snapshot: &Snapshot) -> GetFrameworks {
             allocated_resources: used.to_wire(),
             offered_resources: offered.to_wire(),
             offer_constraints: Some(view.constraints.as_deref().cloned().unwrap_or_default()),
-            ..get_frameworks::Framework::default()
         }
     };
     GetFrameworks {

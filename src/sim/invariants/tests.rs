@@ -186,13 +186,11 @@ fn an_allocator_that_never_hears_of_a_quota_breaks_it() {
 }
 
 #[test]
-fn an_order_that_is_acknowledged_and_missing_from_the_registry_is_caught() {
+fn an_order_that_is_acknowledged_and_not_carried_out_is_caught() {
     let plant = async |scene: &mut Scene| {
-        scene.world.inject(&crate::sim::Fault::Deactivate { agent: 0, lasting: 100 * SECOND });
-        advance(SECOND).await;
-        let registrar = scene.world.switchboard.master().unwrap().actors.registrar;
-        registrar.ask(registrar::Change::Reactivate(scene.books.master.agents[0].id.clone())).await.unwrap();
-        scene.world.inject(&crate::sim::Fault::MasterRestart { lasting: SECOND });
+        let promise = super::Promise::Deactivated(scene.books.master.agents[0].id.clone());
+        scene.world.promises.ask_for(&promise);
+        scene.world.promises.confirm(&promise);
     };
     assert_eq!(broken_by(plant), Some("what was acknowledged holds"));
 }

@@ -112,7 +112,8 @@ impl Master {
 
     /// The limit is there for frameworks that take TASK_LOST for final. Those that know better must not wait for ever.
     fn harms_nobody(&self, id: &AgentId) -> bool {
-        let is_aware = |framework: &FrameworkId| self.frameworks[framework].framework.capabilities.has(Capability::PartitionAware);
+        let is_aware =
+            |framework: &FrameworkId| self.frameworks[framework].framework.capabilities.has(Capability::PartitionAware);
         self.agents.known.get(id).is_some_and(|agent| agent.tasks.iter().all(|(framework, _)| is_aware(framework)))
     }
 
