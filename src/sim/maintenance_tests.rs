@@ -41,7 +41,7 @@ impl Rig {
 #[test]
 fn a_drain_shortens_grace_and_is_over_only_when_every_end_is_acknowledged() {
     on_rig(async |rig| {
-        let policy = json!({"grace_period": {"nanoseconds": 1000_000_000_000_u64}});
+        let policy = json!({"grace_period": {"nanoseconds": 1_000_000_000_000_u64}});
         rig.launch("t", json!({"command": {"value": STUBBORN}, "kill_policy": policy})).await;
         rig.pass(2).await;
         let mut agent = rig.about(0).await;
