@@ -7,6 +7,9 @@ mod cli;
 pub mod client;
 mod daemon;
 mod http;
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+pub mod parsers;
 mod security;
 pub mod sim;
 mod text;

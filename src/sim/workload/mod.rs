@@ -10,6 +10,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+#[cfg(any(test, feature = "fuzz"))]
+pub use nodes::parse as parse_nodes;
 pub use nodes::read_nodes;
 use process::time::FOREVER;
 use protocol::{Quantities, Role};
@@ -74,7 +76,7 @@ impl Workload {
         Self::parse(&read_text(path)?).map_err(InputError::of(path))
     }
 
-    fn parse(text: &str) -> Result<Self, Flaw> {
+    pub fn parse(text: &str) -> Result<Self, Flaw> {
         let mut workload = Self::default();
         let entries = match Table::find(text, &[&["submit", "duration", "cpus"], pods::COLUMNS]) {
             Some(table) if table.has("submit") => {

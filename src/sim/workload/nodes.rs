@@ -12,7 +12,7 @@ pub fn read_nodes(path: &Path) -> Result<Vec<AgentSpec>, InputError> {
     parse(&read_text(path)?).map_err(InputError::of(path))
 }
 
-fn parse(text: &str) -> Result<Vec<AgentSpec>, Flaw> {
+pub fn parse(text: &str) -> Result<Vec<AgentSpec>, Flaw> {
     let table = Table::find(text, &[&["cpu_milli", "memory_mib"], &["cpus", "mem"]]);
     let table = table.ok_or((
         Some(1),
