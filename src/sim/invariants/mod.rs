@@ -14,6 +14,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use process::runtime::settle;
 use process::time::{self, Backoff, Instant};
+use protocol::v1::DrainState;
 use protocol::v1::master::{Call, call};
 
 use self::books::Books;
@@ -111,8 +112,9 @@ async fn tear_down(world: &World) -> Option<String> {
         })
     };
     let out_of_service = || {
-        let is_at_work = !world.desk.is_idle() || books.master.agents.iter().any(|view| view.deactivated);
-        is_at_work.then(|| "an agent is still out of service".to_owned())
+        let mut drains = books.master.agents.iter().filter_map(|view| view.drain);
+        let is_at_work = !world.desk.is_idle() || drains.any(|drain| drain.state() == DrainState::Draining);
+        is_at_work.then(|| "an agent is still draining, or its operator still waiting".to_owned())
     };
     books.unsettled().or_else(|| books.occupant()).or_else(on_a_host).or_else(out_of_service)
 }
