@@ -65,7 +65,7 @@ impl Daemon {
 
     /// Sends a signal, if one is given, and waits for the exit code.
     pub async fn exit(mut self, cause: Option<Signal>) -> Option<i32> {
-        let Process(child) = &mut self._process;
+        let Process(child) = &mut self.process;
         cause.into_iter().for_each(|cause| signal(child.id(), cause));
         until(async || child.try_wait().unwrap()).await.code()
     }
