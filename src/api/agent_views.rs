@@ -1,22 +1,22 @@
 //! An agent's snapshot, as the operator API shows it.
 
-use std::sync::Arc;
-
 use agent::snapshot::{ExecutorView, RunView, Snapshot};
-use process::Map;
 use protocol::operation::Operation;
 use protocol::resources::Format;
+use protocol::v1;
 use protocol::v1::agent::response::{
     GetExecutors, GetFrameworks, GetOperations, GetResourceProviders, GetState, GetTasks, get_containers,
     get_executors, get_frameworks, get_resource_providers,
 };
 use protocol::v1::agent::{Response, call::Type};
-use protocol::{Framework, v1};
 
-pub fn respond(call: Type, snapshot: &Snapshot) -> Response {
+use super::agent_sight::AgentSight;
+
+pub fn respond(call: Type, sight: &AgentSight) -> Response {
+    let (snapshot, total) = (&sight.snapshot, sight.approver.visible(&sight.snapshot.total));
     let provider = |info: &v1::ResourceProviderInfo| get_resource_providers::ResourceProvider {
         resource_provider_info: info.clone(),
-        total_resources: snapshot.total.filter(|kind| kind.provider == info.id).to_wire(Format::Endpoint, None),
+        total_resources: total.filter(|kind| kind.provider == info.id).to_wire(Format::Endpoint, None),
     };
     match call {
         Type::GetOperations => Response {
@@ -32,16 +32,16 @@ pub fn respond(call: Type, snapshot: &Snapshot) -> Response {
                 ..Response::default()
             }
         }
-        _ => state_or_part(call, snapshot),
+        _ => state_or_part(call, sight),
     }
 }
 
-fn state_or_part(call: Type, snapshot: &Snapshot) -> Response {
+fn state_or_part(call: Type, sight @ AgentSight { snapshot, .. }: &AgentSight) -> Response {
     let wants = |part| call == part || call == Type::GetState;
     let state = GetState {
         get_tasks: wants(Type::GetTasks).then(|| tasks(snapshot)),
         get_executors: wants(Type::GetExecutors).then(|| executors(snapshot)),
-        get_frameworks: wants(Type::GetFrameworks).then(|| frameworks(snapshot)),
+        get_frameworks: wants(Type::GetFrameworks).then(|| frameworks(sight)),
     };
     if call == Type::GetState {
         return Response { get_state: Some(state), ..Response::default() };
@@ -87,20 +87,8 @@ fn executors(snapshot: &Snapshot) -> GetExecutors {
     GetExecutors { executors, completed_executors }
 }
 
-/// The frameworks that have something on the agent, and those that only had.
-pub fn active_and_completed(snapshot: &Snapshot) -> [Vec<Arc<Framework>>; 2] {
-    let distinct = |runs: &[RunView], executors: &[ExecutorView]| -> Map<_, _> {
-        let frameworks = runs.iter().map(|run| &run.framework).chain(executors.iter().map(|view| &view.framework));
-        frameworks.map(|framework| (framework.id.clone(), framework.clone())).collect()
-    };
-    let active = distinct(&snapshot.runs, &snapshot.executors);
-    let mut completed = distinct(&snapshot.completed, &snapshot.completed_executors);
-    completed.retain(|id, _| !active.contains_key(id));
-    [active, completed].map(|frameworks| frameworks.into_values().collect())
-}
-
-fn frameworks(snapshot: &Snapshot) -> GetFrameworks {
-    let [frameworks, completed_frameworks] = active_and_completed(snapshot).map(|frameworks| {
+fn frameworks(sight: &AgentSight) -> GetFrameworks {
+    let [frameworks, completed_frameworks] = sight.frameworks.each_ref().map(|frameworks| {
         frameworks
             .iter()
             .map(|framework| get_frameworks::Framework { framework_info: framework.info.clone() })

@@ -17,7 +17,7 @@ use protocol::v1::{self, TaskState};
 use protocol::{ContainerId, Resources, ids};
 
 use super::sessions::ProcessOutput;
-use super::{AgentApi, ApiError, required};
+use super::{AgentApi, ApiError, Daemon, Rule, permitted, required, verbosity};
 
 /// As in Mesos.
 const LONGEST_NAME: usize = 242;
@@ -28,7 +28,7 @@ pub enum Handled {
     Already,
     Answered(Box<Response>),
     Output(ProcessOutput),
-    /// The call is not about one container.
+    /// The call only asks.
     Passed(Box<Call>),
 }
 
@@ -36,6 +36,7 @@ impl AgentApi {
     #[expect(deprecated, reason = "executors still make the older calls")]
     pub async fn operate_container(&self, caller: &Caller, call: Call) -> Result<Handled, ApiError> {
         let answer = |kind: Answered| Response { r#type: Some(kind.into()), ..Response::default() };
+        Rule::of_agent_call(call.r#type()).check(&self.approver(caller))?;
         match call.r#type() {
             Type::LaunchContainer => {
                 self.launch(caller, required(call.launch_container, "launch_container")?, false).await
@@ -56,12 +57,8 @@ impl AgentApi {
             }
             Type::AttachContainerOutput => {
                 let id = required(call.attach_container_output, "attach_container_output")?.container_id;
-                self.output_of(self.admit(caller, &id).await?).await.map(Handled::Output)
+                self.output_of(self.admit(caller, &id, Action::AttachOutput).await?).await.map(Handled::Output)
             }
-            Type::PruneImages => self
-                .prune_images(caller, &call.prune_images.unwrap_or_default().excluded_images)
-                .await
-                .map(|()| Handled::Done),
             Type::WaitContainer => {
                 let end = self.wait(caller, &required(call.wait_container, "wait_container")?.container_id).await?;
                 Ok(Handled::Answered(Box::new(Response {
@@ -95,14 +92,32 @@ impl AgentApi {
                 let id = required(call.remove_nested_container, "remove_nested_container")?.container_id;
                 self.remove(caller, &nested(id)?).await
             }
-            _ => Ok(Handled::Passed(Box::new(call))),
+            _ => self.change_agent(call).await,
         }
     }
 
+    /// The calls that change the agent as a whole.
+    async fn change_agent(&self, call: Call) -> Result<Handled, ApiError> {
+        match call.r#type() {
+            Type::PruneImages => self.prune_images(&call.prune_images.unwrap_or_default().excluded_images).await?,
+            Type::SetLoggingLevel => {
+                let set = required(call.set_logging_level, "set_logging_level")?;
+                verbosity::set_by_call(set.level, set.duration)?;
+            }
+            _ => return Ok(Handled::Passed(Box::new(call))),
+        }
+        Ok(Handled::Done)
+    }
+
     /// Checks the id and the caller, and waits until a restarted agent knows its containers.
-    pub(super) async fn admit(&self, caller: &Caller, id: &v1::ContainerId) -> Result<ContainerId, ApiError> {
+    pub(super) async fn admit(
+        &self,
+        caller: &Caller,
+        id: &v1::ContainerId,
+        action: Action,
+    ) -> Result<ContainerId, ApiError> {
         let id = parse_id(id)?;
-        self.authorize(caller, Action::ControlContainer(&id))?;
+        permitted(self.may_on_container(caller, action, &id).await?, action)?;
         self.actors.containerizer.ask(Ready).await?;
         Ok(id)
     }
@@ -113,7 +128,17 @@ impl AgentApi {
         launch: call::LaunchContainer,
         is_debug: bool,
     ) -> Result<Handled, ApiError> {
-        let id = self.admit(caller, &launch.container_id).await?;
+        let (under, becoming) = if is_debug {
+            (Action::LaunchSessionUnder, Action::LaunchSessionAs)
+        } else {
+            (Action::LaunchNestedUnder, Action::LaunchNestedAs)
+        };
+        let action = by_depth(&launch.container_id, under, Action::LaunchStandalone);
+        let id = self.admit(caller, &launch.container_id, action).await?;
+        if action == under && caller.executor.is_none() {
+            let user = launch.command.as_ref().and_then(|command| command.user.as_deref());
+            permitted(self.approver(caller).may_on_optional(becoming, user), becoming)?;
+        }
         let resources = Resources::from_wire(&launch.resources).map_err(ApiError::invalid)?;
         let limits = launch.limits.into_iter().map(|(name, limit)| (name, limit.value)).collect();
         let subject = Subject {
@@ -135,13 +160,14 @@ impl AgentApi {
     }
 
     async fn wait(&self, caller: &Caller, id: &v1::ContainerId) -> Result<response::WaitContainer, ApiError> {
-        let id = self.admit(caller, id).await?;
+        let id = self.admit(caller, id, by_depth(id, Action::WaitNested, Action::WaitStandalone)).await?;
         let end = self.actors.containerizer.ask(Wait(id.clone())).await?.ok_or_else(|| unknown(&id))?;
         describe(&end)
     }
 
     async fn kill(&self, caller: &Caller, id: &v1::ContainerId, signal: Option<i32>) -> Result<Handled, ApiError> {
-        let (id, signal) = (self.admit(caller, id).await?, signal.unwrap_or(SIGKILL));
+        let id = self.admit(caller, id, by_depth(id, Action::KillNested, Action::KillStandalone)).await?;
+        let signal = signal.unwrap_or(SIGKILL);
         if !(0..=SIGRTMAX()).contains(&signal) {
             return Err(ApiError::invalid(format!("there is no signal {signal}")));
         }
@@ -150,35 +176,49 @@ impl AgentApi {
     }
 
     async fn remove(&self, caller: &Caller, id: &v1::ContainerId) -> Result<Handled, ApiError> {
-        let id = self.admit(caller, id).await?;
+        let id = self.admit(caller, id, by_depth(id, Action::RemoveNested, Action::RemoveStandalone)).await?;
         let if_standalone = nested_sandbox(&self.work_dir, &id);
         let removed = self.actors.containerizer.ask(Remove(id, if_standalone)).await?;
         removed.map(|()| Handled::Done).map_err(|error| ApiError::Io(io::Error::other(error)))
     }
 
     /// Those that are asked for of the nested and the standalone containers, with what they use.
-    pub(super) async fn other_containers(&self, shown: call::GetContainers) -> Result<Vec<Container>, ApiError> {
+    pub(super) async fn other_containers(
+        &self,
+        caller: &Caller,
+        shown: call::GetContainers,
+    ) -> Result<Vec<Container>, ApiError> {
         let containerizer = &self.actors.containerizer;
         let is_shown = |it: &Listed| {
             (it.is_standalone && shown.show_standalone()) || (it.id.parent().is_some() && shown.show_nested())
         };
-        let described =
-            containerizer.ask(List).await?.into_iter().filter(is_shown).map(async |Listed { id, pid, .. }| {
-                let status =
-                    v1::ContainerStatus { container_id: Some(id.to_wire()), executor_pid: pid, ..Default::default() };
-                Container {
-                    container_id: id.to_wire(),
-                    container_status: Some(status),
-                    resource_statistics: containerizer.ask(Usage(id)).await.ok().flatten(),
-                    ..Container::default()
-                }
-            });
+        let (listed, mut seen) = (containerizer.ask(List).await?, Vec::new());
+        let standalone: process::Set<_> = listed.iter().filter(|it| it.is_standalone).map(|it| it.id.clone()).collect();
+        for container in listed.into_iter().filter(is_shown) {
+            let is_standalone = standalone.contains(&container.id.top());
+            let action = if is_standalone { Action::ViewStandaloneContainer } else { Action::ViewContainer };
+            seen.extend(self.may_on_container(caller, action, &container.id).await?.then_some(container));
+        }
+        let described = seen.into_iter().map(async |Listed { id, pid, .. }| {
+            let status =
+                v1::ContainerStatus { container_id: Some(id.to_wire()), executor_pid: pid, ..Default::default() };
+            Container {
+                container_id: id.to_wire(),
+                container_status: Some(status),
+                resource_statistics: containerizer.ask(Usage(id)).await.ok().flatten(),
+                ..Container::default()
+            }
+        });
         Ok(join_all(described).await)
     }
 }
 
 pub(super) fn unknown(id: &ContainerId) -> ApiError {
     ApiError::NotFound(format!("container {id}"))
+}
+
+fn by_depth(id: &v1::ContainerId, nested: Action, top: Action) -> Action {
+    if id.parent.is_some() { nested } else { top }
 }
 
 fn nested(id: v1::ContainerId) -> Result<v1::ContainerId, ApiError> {

@@ -43,6 +43,16 @@ impl SandboxFile {
         })
     }
 
+    /// A file that is served by itself, under the name `shown`.
+    pub fn alone(shown: &str, path: &Path) -> Self {
+        let (folder, name) = (path.parent().unwrap_or(path), path.file_name().unwrap_or_default());
+        Self { shown: shown.to_owned(), sandbox: folder.to_owned(), inside: name.into() }
+    }
+
+    pub fn sandbox(&self) -> &Path {
+        &self.sandbox
+    }
+
     /// What this log is called after so many rotations.
     pub fn rotated(&self, age: u32) -> Self {
         let inside = if age == 0 { self.inside.clone() } else { self.inside.with_added_extension(age.to_string()) };

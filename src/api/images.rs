@@ -7,7 +7,7 @@ use protocol::authorization::{Action, Caller};
 use protocol::v1;
 use provisioner::{ProvisionError, Pull, Reference, Store};
 
-use super::{AgentApi, ApiError};
+use super::{AgentApi, ApiError, Daemon};
 
 #[derive(Clone)]
 pub struct ImageStore {
@@ -30,15 +30,15 @@ pub fn references(images: &[v1::Image]) -> Result<Vec<Reference>, ProvisionError
 }
 
 impl AgentApi {
-    pub(super) async fn prune_images(&self, caller: &Caller, excluded: &[v1::Image]) -> Result<(), ApiError> {
-        self.authorize(caller, Action::PruneImages)?;
+    pub(super) async fn prune_images(&self, excluded: &[v1::Image]) -> Result<(), ApiError> {
         let excluded = references(excluded).map_err(ApiError::invalid)?;
         let Some(images) = &self.images else { return Ok(()) };
         images.prune(excluded).await.map_err(|error| ApiError::Io(io::Error::other(error)))
     }
 
+    /// A pull is nobody's in particular, so it is shown only to those who may view every container.
     pub fn pulls(&self, caller: &Caller) -> Result<Vec<Pull>, ApiError> {
-        self.authorize(caller, Action::ViewCluster)?;
-        Ok(self.images.iter().flat_map(|images| images.store.pulls()).collect())
+        let images = self.images.iter().filter(|_| self.approver(caller).may_on_all(Action::ViewContainer));
+        Ok(images.flat_map(|images| images.store.pulls()).collect())
     }
 }

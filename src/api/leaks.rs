@@ -11,7 +11,7 @@ use protocol::metrics::Metrics;
 use protocol::{ContainerId, Resources};
 use serde::{Deserialize, Serialize};
 
-use super::{AgentApi, ApiError};
+use super::{AgentApi, ApiError, Daemon};
 
 /// A retry whose steps hang takes minutes. Its caller is told how things stand before the client gives up.
 const RETRY_PATIENCE: Duration = Duration::from_secs(45);
@@ -65,31 +65,29 @@ impl Leak {
 }
 
 impl AgentApi {
+    /// Those of the containers that the caller may view. The containerizer knows what is left, and the agent what it
+    /// withholds for that.
     pub async fn leaks(&self, caller: &Caller) -> Result<Ledger, ApiError> {
-        self.authorize(caller, Action::ViewCluster)?;
-        self.ledger().await
+        let (left, withheld) = (self.actors.containerizer.ask(Leaks).await?, self.actors.agent.ask(GetLeaks).await?);
+        let (approver, mut leaks) = (self.approver(caller), Vec::new());
+        for leak in left.leaks.into_iter().map(Leak::of) {
+            if self.may_on_container(caller, Action::ViewContainer, &leak.container_id).await? {
+                let withheld = withheld.get(&leak.container_id).map(|held| approver.visible(held).to_string());
+                leaks.push(Leak { withheld: withheld.unwrap_or_default(), ..leak });
+            }
+        }
+        leaks.sort_by(|a, b| a.container_id.cmp(&b.container_id));
+        Ok(Ledger { leaks })
     }
 
     /// Tries now to destroy what is left of one container or of all, and returns the ledger after that.
     pub async fn retry_leaks(&self, caller: &Caller, chosen: Option<ContainerId>) -> Result<Ledger, ApiError> {
-        self.authorize(caller, Action::RetryLeaks)?;
-        let leaks = self.ledger().await?.leaks;
+        let leaks = self.leaks(caller).await?.leaks;
         if let Some(id) = chosen.as_ref().filter(|id| leaks.iter().all(|leak| leak.container_id != **id)) {
             return Err(ApiError::NotFound(format!("a leak of container {id:?}")));
         }
         let _ = time::within(RETRY_PATIENCE, self.actors.containerizer.ask(Retry(chosen))).await;
-        self.ledger().await
-    }
-
-    /// The containerizer knows what is left, and the agent what it withholds for that.
-    async fn ledger(&self) -> Result<Ledger, ApiError> {
-        let mut leaks: Vec<_> = self.actors.containerizer.ask(Leaks).await?.leaks.into_iter().map(Leak::of).collect();
-        let withheld = self.actors.agent.ask(GetLeaks).await?;
-        for leak in &mut leaks {
-            leak.withheld = withheld.get(&leak.container_id).map(Resources::to_string).unwrap_or_default();
-        }
-        leaks.sort_by(|a, b| a.container_id.cmp(&b.container_id));
-        Ok(Ledger { leaks })
+        self.leaks(caller).await
     }
 
     pub(super) async fn add_leak_metrics(&self, metrics: &mut Metrics) -> Result<(), ApiError> {

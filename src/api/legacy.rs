@@ -2,97 +2,154 @@
 
 use std::collections::BTreeMap;
 
-use protocol::resources::{Format, Kind, Ranges, Resource, Value as Amount};
-use protocol::wire::{Shaped, to_json_value};
-use protocol::{Resources, Role, Task, v1};
-use serde_json::{Map, Value, json};
+use protocol::authorization::{Action, Approver};
+use protocol::resources::{Format, Kind, Ranges, Value as Amount};
+use protocol::wire::{Encoding, to_json_value};
+use protocol::{Capability, Executor, Framework, MESOS_VERSION, Resources, Role, Task, v1};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
 
-/// Those endpoints leave a key out where they have no value.
-pub fn without_nulls(mut object: Value) -> Value {
-    object.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
-    object
-}
+use super::Settings;
+use super::json::Json;
 
-pub fn list<'a, M: Shaped + 'a>(messages: impl IntoIterator<Item = &'a M>) -> Value {
-    messages.into_iter().map(to_json_value).collect()
-}
-
-pub fn labels(labels: Option<&v1::Labels>) -> Option<Value> {
-    labels.map(|labels| list(&labels.labels))
-}
+const COMMON: [&str; 4] = ["cpus", "disk", "gpus", "mem"];
 
 /// By name alone, with the four common scalars even if they are zero.
-pub fn resources(all: &Resources) -> Value {
-    let by_name = all.map_kinds(|kind| Kind::named(kind.name));
-    let entry = |resource: Resource| {
-        let value = match resource.value() {
-            Amount::Ranges(ranges) => json!(ranges.to_string()),
-            Amount::Set(items) => json!(format!("{{{}}}", items.iter().cloned().collect::<Vec<_>>().join(", "))),
-            Amount::Scalar(_) | Amount::Whole { .. } => json!(all.amount(&resource.kind().name).to_f64()),
-        };
-        (resource.kind().name.to_string(), value)
-    };
-    let zeros = ["cpus", "disk", "gpus", "mem"].map(|name| (name.to_owned(), json!(0.0)));
-    zeros.into_iter().chain(by_name.iter().map(entry)).collect::<Map<_, _>>().into()
+pub fn resources(all: &Resources) -> ByName {
+    ByName(all.clone())
+}
+
+pub struct ByName(Resources);
+
+impl Serialize for ByName {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (Self(all), mut map) = (self, serializer.serialize_map(None)?);
+        COMMON.iter().try_for_each(|name| map.serialize_entry(name, &all.amount(name).to_f64()))?;
+        let mut others = all.filter(|kind| !COMMON.contains(&kind.name.as_str()));
+        if others.any(|kind| !kind.is_plain()) {
+            others = others.map_kinds(|kind| Kind::named(kind.name));
+        }
+        for resource in others.iter() {
+            let name = resource.kind().name.as_str();
+            match resource.value() {
+                Amount::Ranges(ranges) => map.serialize_entry(name, &ranges.to_string()),
+                Amount::Set(items) => map.serialize_entry(name, &set(items)),
+                Amount::Scalar(_) | Amount::Whole { .. } => map.serialize_entry(name, &all.amount(name).to_f64()),
+            }?;
+        }
+        map.end()
+    }
+}
+
+fn set<'a>(items: impl IntoIterator<Item = &'a String>) -> String {
+    format!("{{{}}}", Vec::from_iter(items.into_iter().map(String::as_str)).join(", "))
 }
 
 pub fn resources_in_full(all: &Resources) -> Value {
-    list(&all.to_wire(Format::Endpoint, None))
+    all.to_wire(Format::Endpoint, None).iter().map(to_json_value).collect()
+}
+
+pub fn unreserved(all: &Resources) -> Resources {
+    all.filter(|kind| !kind.is_reserved())
 }
 
 /// What is reserved, by role, each written by `write`.
-pub fn reservations(all: &Resources, write: fn(&Resources) -> Value) -> Value {
+pub fn reservations<T>(all: &Resources, write: fn(&Resources) -> T) -> BTreeMap<Role, T> {
     let mut by_role = BTreeMap::<Role, Resources>::new();
     for resource in all.iter() {
-        resource
-            .kind()
-            .reserved_for()
-            .into_iter()
-            .for_each(|role| *by_role.entry(role.clone()).or_default() += &resource);
+        if let Some(role) = resource.kind().reserved_for() {
+            *by_role.entry(role.clone()).or_default() += &resource;
+        }
     }
-    by_role.iter().map(|(role, reserved)| (role.to_string(), write(reserved))).collect()
+    by_role.into_iter().map(|(role, reserved)| (role, write(&reserved))).collect()
 }
 
 pub fn attributes(all: &[v1::Attribute]) -> Value {
-    let value = |v1::Attribute { scalar, ranges, text, .. }: &v1::Attribute| {
+    let value = |v1::Attribute { scalar, ranges, set: items, text, .. }: &v1::Attribute| {
         let ranges =
             ranges.as_ref().and_then(|ranges| Ranges::new(ranges.range.iter().map(|each| (each.begin, each.end))).ok());
-        let text = ranges.map(|ranges| ranges.to_string()).or(text.clone().map(|text| text.value));
+        let text = (ranges.map(|ranges| ranges.to_string()))
+            .or(items.as_ref().map(|items| set(&items.item)))
+            .or(text.clone().map(|text| text.value));
         scalar.map_or(json!(text), |scalar| json!(scalar.value))
     };
     all.iter().map(|attribute| (attribute.name.clone(), value(attribute))).collect()
 }
 
-pub fn task(task: &Task) -> Value {
-    let wire = task.to_wire();
-    // JSON has no number for a limit that is infinite.
-    let limit = |value: f64| if value.is_finite() { json!(value) } else { json!("Infinity") };
-    let limits: Map<_, _> = wire.limits.iter().map(|(name, amount)| (name.clone(), limit(amount.value))).collect();
-    without_nulls(json!({
-        "id": task.id,
-        "name": task.name,
-        "framework_id": task.framework_id,
-        "executor_id": wire.executor_id.unwrap_or_default(),
-        "slave_id": task.agent_id,
-        "state": task.state.as_str_name(),
-        "resources": resources(&task.resources),
-        "limits": Some(limits).filter(|limits| !limits.is_empty()),
-        "role": task.role.as_str(),
-        "statuses": task.statuses.iter().map(status).collect::<Value>(),
-        "user": wire.user,
-        "labels": labels(wire.labels.as_ref()),
-        "discovery": wire.discovery.as_deref().map(to_json_value),
-        "container": wire.container.as_deref().map(to_json_value),
-        "health_check": wire.health_check.as_deref().map(to_json_value),
-    }))
+/// The fields that the `/state` of both daemons begins with.
+pub fn daemon(json: &mut Json<'_>, settings: &Settings, approver: &Approver) {
+    json.field("version", MESOS_VERSION);
+    json.field("mesolith_version", env!("CARGO_PKG_VERSION"));
+    if approver.may(Action::ViewFlags) {
+        ["cluster", "log_dir"].into_iter().for_each(|name| json.optional(name, settings.flags.get(name)));
+        json.field("flags", &settings.flags);
+    }
 }
 
-fn status(status: &v1::TaskStatus) -> Value {
-    without_nulls(json!({
-        "state": status.state().as_str_name(),
-        "timestamp": status.timestamp,
-        "labels": labels(status.labels.as_ref()),
-        "container_status": status.container_status.as_deref().map(to_json_value),
-        "healthy": status.healthy,
-    }))
+/// The fields that both daemons give a framework, besides its id, name and hostname.
+pub fn framework_terms(json: &mut Json<'_>, Framework { info, roles, capabilities, .. }: &Framework) {
+    json.field("user", &info.user);
+    json.field("failover_timeout", info.failover_timeout());
+    json.field("checkpoint", info.checkpoint());
+    json.optional("principal", info.principal.as_ref());
+    if capabilities.has(Capability::MultiRole) {
+        json.field("roles", &info.roles);
+    } else {
+        json.optional("role", roles.first());
+    }
+}
+
+/// The fields that both daemons give an executor, besides its id and resources.
+pub fn executor_terms(json: &mut Json<'_>, Executor { info, role, .. }: &Executor) {
+    json.field("name", info.name());
+    json.field("role", role);
+    labels(json, info.labels.as_ref());
+    json.optional("type", info.r#type.map(|_| info.r#type().as_str_name()));
+}
+
+pub fn labels(json: &mut Json<'_>, labels: Option<&v1::Labels>) {
+    labels.into_iter().for_each(|labels| json.messages("labels", &labels.labels));
+}
+
+pub fn task(json: &mut Json<'_>, task: &Task) {
+    json.object(|json| {
+        json.field("id", &task.id);
+        json.field("name", &task.name);
+        json.field("framework_id", &task.framework_id);
+        json.field("executor_id", task.executor_id().map_or("", |id| id.as_str()));
+        json.field("slave_id", &task.agent_id);
+        json.field("state", task.state.as_str_name());
+        json.field("resources", resources(&task.resources));
+        json.field("role", &task.role);
+        statuses(json, &task.statuses);
+        let Some(details) = &task.details else { return };
+        // JSON has no number for a limit that is infinite.
+        let limit = |value: f64| if value.is_finite() { json!(value) } else { json!("Infinity") };
+        let limits: BTreeMap<_, _> = details.limits.iter().map(|(name, value)| (name, limit(*value))).collect();
+        json.optional("limits", Some(limits).filter(|limits| !limits.is_empty()));
+        json.optional("user", details.user.as_ref());
+        labels(json, details.labels.as_ref());
+        json.message("discovery", details.discovery.as_deref());
+        json.message("container", details.container.as_deref());
+        json.message("health_check", protocol::secrets::Redact::redacted(details.health_check.clone()).as_deref());
+    });
+}
+
+fn statuses(json: &mut Json<'_>, statuses: &[v1::TaskStatus]) {
+    // This is the costliest part of a task to write, and is mostly the same in all its statuses.
+    let mut written = None::<(&v1::ContainerStatus, Vec<u8>)>;
+    json.key("statuses").list(statuses, |json, status| {
+        json.object(|json| {
+            json.field("state", status.state().as_str_name());
+            json.field("timestamp", status.timestamp());
+            labels(json, status.labels.as_ref());
+            json.optional("healthy", status.healthy);
+            if let Some(container) = status.container_status.as_deref() {
+                written.take_if(|(earlier, _)| *earlier != container);
+                let (_, text) = written.get_or_insert_with(|| (container, Encoding::Json.encode(container)));
+                json.key("container_status").raw(text);
+            }
+        });
+    });
 }

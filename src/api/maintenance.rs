@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use master::{AgentOrder, GetMaintenance, Maintain, Master, OrderAgent, OrderError};
 use process::Pid;
+use protocol::authorization::{Action, Approver};
 use protocol::v1::master::{Call, Response, SplitDuration, call::Type, response};
 use protocol::{AgentId, v1};
 
@@ -64,8 +65,11 @@ fn refusal(order: AgentOrder, error: OrderError) -> ApiError {
     }
 }
 
-pub async fn view(master: &Pid<Master>, call: Type) -> Result<Response, ApiError> {
+/// As in Mesos, one who may not view them is shown no machines.
+pub async fn view(master: &Pid<Master>, call: Type, approver: &Approver) -> Result<Response, ApiError> {
     let (schedule, status) = master.ask(GetMaintenance).await?;
+    let schedule = if approver.may(Action::GetMaintenanceSchedule) { schedule } else { Default::default() };
+    let status = if approver.may(Action::GetMaintenanceStatus) { status } else { Default::default() };
     Ok(if call == Type::GetMaintenanceSchedule {
         Response { get_maintenance_schedule: Some(response::GetMaintenanceSchedule { schedule }), ..Default::default() }
     } else {

@@ -3,33 +3,42 @@
 use std::sync::Arc;
 
 use allocator::messages::Explain;
-use master::snapshot::{GetInfo, GetSnapshot};
+use master::snapshot::{GetInfo, GetSnapshot, Snapshot};
 use master::{
-    AgentConnected, CallError, Claim, GetMetrics, OperateError, PolicyError, SchedulerCall, StreamId, Subscribe,
-    Teardown,
+    AgentConnected, CallError, Claim, GetMetrics, Operate, OperateError, PolicyError, SchedulerCall, StreamId,
+    Subscribe, Teardown, Watch,
 };
 use process::link::{Link, Silence};
 use process::time::Instant;
-use protocol::authorization::{Action, Authorizer, Caller, PermitAll};
+use process::{Discarded, Set};
+use protocol::Role;
+use protocol::authorization::{Action, Approver, Caller};
 use protocol::link::{ToAgent, ToMaster};
 use protocol::metrics::Metrics;
+use protocol::quota::RoleQuota;
 use protocol::v1::master::response::{self, Type as Answered};
 use protocol::v1::master::{Call, Response, call::Type};
 use protocol::v1::scheduler;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::sight::all_tasks;
 use super::why::{self, Why};
 use super::{
-    Answer, ApiError, Observable, authorize, maintenance, master_views as views, metric_list, required, roles,
-    version_info, with_counters,
+    Answer, ApiError, Daemon, Events, Rule, Settings, Sight, maintenance, master_views as views, metrics, permitted,
+    required, roles, verbosity, version_info,
 };
-use crate::trace::Instruments;
+use crate::trace::{Instruments, Query, Recording};
+
+/// How many views of the whole cluster are made at once. More would only take the processor from the actors.
+const TURNS: usize = 2;
 
 #[derive(Clone)]
 pub struct MasterApi {
     pub actors: master::Actors,
     /// A simulated master has none.
     pub instruments: Option<Instruments>,
-    authorizer: Arc<dyn Authorizer>,
+    pub settings: Arc<Settings>,
+    turns: Arc<Semaphore>,
 }
 
 /// A framework's stream of events. Dropping it disconnects the framework.
@@ -46,16 +55,17 @@ pub enum Receipt {
     Done,
 }
 
-/// An operator's call either changes something, and has no response, or asks.
+/// An operator's call either changes something, and has no response, or asks, or subscribes.
 pub enum Operated {
     Changed(Receipt),
     Answered(Box<Answer<Response>>),
+    Subscribed(Box<Events>),
 }
 
 impl From<CallError> for ApiError {
     fn from(error: CallError) -> Self {
         match error {
-            CallError::NotSubscribed(_) => Self::Forbidden(error.into()),
+            CallError::NotSubscribed(_) | CallError::Unauthorized => Self::Forbidden(error.into()),
             CallError::Unsupported(what) => Self::Unsupported(what),
             _ => Self::invalid(error),
         }
@@ -64,16 +74,13 @@ impl From<CallError> for ApiError {
 
 impl MasterApi {
     pub fn new(actors: master::Actors, instruments: Option<Instruments>) -> Self {
-        Self { actors, instruments, authorizer: Arc::new(PermitAll) }
-    }
-
-    fn authorize(&self, caller: &Caller, action: Action<'_>) -> Result<(), ApiError> {
-        authorize(&*self.authorizer, caller, action)
+        Self { actors, instruments, settings: Arc::default(), turns: Arc::new(Semaphore::new(TURNS)) }
     }
 
     pub fn connect_agent(&self, caller: &Caller, link: Link<ToAgent, ToMaster>) -> Result<(), ApiError> {
-        self.authorize(caller, Action::RegisterAgent)?;
-        self.actors.master.tell(AgentConnected(link));
+        let refuse = |error: &ApiError| link.outbox.send(ToAgent::Refused { cause: error.to_string() });
+        self.authorize(caller, Action::RegisterAgent).inspect_err(refuse)?;
+        self.actors.master.tell(AgentConnected(link, self.approver(caller)));
         Ok(())
     }
 
@@ -87,11 +94,17 @@ impl MasterApi {
         call: scheduler::Call,
         claim: Option<Claim>,
     ) -> Result<Subscription, ApiError> {
-        let subscribe = *required(call.subscribe, "subscribe")?;
+        let mut subscribe = *required(call.subscribe, "subscribe")?;
         if call.framework_id.unwrap_or_default() != subscribe.framework_info.id.clone().unwrap_or_default() {
             return Err(ApiError::invalid("'framework_id' differs from 'subscribe.framework_info.id'"));
         }
-        self.authorize(caller, Action::RegisterFramework(&subscribe.framework_info))?;
+        if let Some(own) = &caller.principal
+            && subscribe.framework_info.principal.get_or_insert_with(|| own.clone()) != own
+        {
+            return Err(ApiError::invalid(format!(
+                "'framework_info.principal' must be {own:?}, who has authenticated"
+            )));
+        }
         let (stream_id, link) = self.actors.master.ask(Subscribe(subscribe, claim)).await?;
         Ok(Subscription { stream_id, link })
     }
@@ -102,42 +115,72 @@ impl MasterApi {
         stream_id: Option<StreamId>,
         call: scheduler::Call,
     ) -> Result<Receipt, ApiError> {
-        self.authorize(caller, Action::ActAsFramework(&call.framework_id.clone().unwrap_or_default()))?;
         let receipt =
             if call.r#type() == scheduler::call::Type::UpdateFramework { Receipt::Done } else { Receipt::Accepted };
-        self.actors.master.ask(SchedulerCall { call, stream_id }).await??;
+        self.actors.master.ask(SchedulerCall { call, stream_id, principal: caller.principal.clone() }).await??;
         Ok(receipt)
     }
 
-    pub async fn metrics(&self, caller: &Caller) -> Result<Metrics, ApiError> {
-        self.authorize(caller, Action::ViewCluster)?;
-        Ok(with_counters(self.actors.master.ask(GetMetrics).await?, self.instruments.as_ref()))
+    /// The cluster, as the caller may see it.
+    pub async fn sight(&self, caller: &Caller) -> Result<Answer<Sight>, ApiError> {
+        let turn = self.turn().await?;
+        Ok(in_turn(self.actors.master.ask(GetSnapshot).await?, self.approver(caller), turn))
+    }
+
+    /// What `view` makes of the cluster, as the caller may see it.
+    pub async fn view<T>(
+        &self,
+        caller: &Caller,
+        view: impl FnOnce(&Sight) -> Result<T, ApiError> + Send + 'static,
+    ) -> Result<Answer<T>, ApiError> {
+        self.sight(caller).await?.then(|sight| view(&sight))
+    }
+
+    /// It is taken before the snapshot, so that a crowd of callers does not make the master take one after another.
+    async fn turn(&self) -> Result<OwnedSemaphorePermit, Discarded> {
+        self.turns.clone().acquire_owned().await.map_err(|_| Discarded)
+    }
+
+    pub async fn identity(&self) -> Result<response::GetMaster, ApiError> {
+        let (info, started) = self.actors.master.ask(GetInfo).await?;
+        let started = Some(started.seconds());
+        Ok(response::GetMaster { master_info: Some(info), start_time: started, elected_time: started })
     }
 
     pub async fn why(&self, caller: &Caller, framework: &str) -> Result<Answer<Why>, ApiError> {
-        self.authorize(caller, Action::ViewCluster)?;
-        let snapshot = self.actors.master.ask(GetSnapshot).await?;
-        let framework = why::find(&snapshot, framework)?;
+        let sight = Sight::new(self.actors.master.ask(GetSnapshot).await?, self.approver(caller));
+        let framework = why::find(&sight.snapshot, framework)?;
         let (explanation, now) = (self.actors.allocator.ask(Explain(framework.id.clone())).await?, Instant::now());
-        Ok(Answer::work(move || Ok(why::why(&snapshot, &framework, explanation, now))))
+        Ok(Answer::work(move || Ok(why::why(&sight, &framework, explanation, now))))
     }
 
     pub async fn operate(&self, caller: &Caller, call: Call) -> Result<Operated, ApiError> {
-        let master = &self.actors.master;
+        let (master, approver) = (&self.actors.master, self.approver(caller));
+        Rule::of_master_call(call.r#type()).check(&approver)?;
         match call.r#type() {
+            Type::Subscribe => {
+                let turn = self.turn().await?;
+                let (snapshot, feed) = master.ask(Watch).await?;
+                let sight = in_turn(snapshot, approver.clone(), turn);
+                return Ok(Operated::Subscribed(Box::new(Events::new(sight, feed, approver))));
+            }
+            Type::SetLoggingLevel => {
+                let set = required(call.set_logging_level, "set_logging_level")?;
+                verbosity::set_by_call(set.level, set.duration)?;
+            }
             Type::Teardown => {
-                let id = required(call.teardown, "teardown")?.framework_id;
-                self.authorize(caller, Action::TeardownFramework(&id))?;
-                master.ask(Teardown(id)).await??;
+                master.ask(Teardown(required(call.teardown, "teardown")?.framework_id, approver)).await??
             }
             Type::UpdateWeights => {
-                self.authorize(caller, Action::UpdateWeights)?;
-                master.ask(roles::read_weights(call)?).await?.map_err(ApiError::invalid)?;
+                let update = roles::read_weights(call)?;
+                permitted_for(&approver, Action::UpdateWeight, update.0.keys())?;
+                master.ask(update).await?.map_err(ApiError::invalid)?;
             }
             Type::UpdateQuota | Type::SetQuota | Type::RemoveQuota => {
-                self.authorize(caller, Action::UpdateQuota)?;
                 let is_older_call = call.r#type() == Type::SetQuota;
-                master.ask(roles::read_quotas(call)?).await?.map_err(|error| match error {
+                let update = roles::read_quotas(call)?;
+                permitted_for(&approver, Action::UpdateQuota, update.quotas.iter().map(|RoleQuota(role, _)| role))?;
+                master.ask(update).await?.map_err(|error| match error {
                     PolicyError::Capacity { .. } if is_older_call => ApiError::Conflict(error.into()),
                     _ => ApiError::invalid(error),
                 })?;
@@ -148,10 +191,10 @@ impl MasterApi {
             | Type::DestroyVolumes
             | Type::GrowVolume
             | Type::ShrinkVolume => {
-                let operation = roles::read_operation(call)?;
-                self.authorize(caller, Action::Operate(&operation.1))?;
-                master.ask(operation).await?.map_err(|error| match error {
+                let (agent_id, operation) = roles::read_operation(call)?;
+                master.ask(Operate(agent_id, operation, approver)).await?.map_err(|error| match error {
                     OperateError::NotFree { .. } | OperateError::Disconnected(_) => ApiError::Conflict(error.into()),
+                    OperateError::Unauthorized => ApiError::Forbidden(error.into()),
                     _ => ApiError::invalid(error),
                 })?;
                 return Ok(Operated::Changed(Receipt::Accepted));
@@ -163,27 +206,30 @@ impl MasterApi {
             | Type::DeactivateAgent
             | Type::ReactivateAgent
             | Type::MarkAgentGone => maintenance::change(master, call).await?,
-            _ => return self.view(caller, call).await.map(|answer| Operated::Answered(Box::new(answer))),
+            kind => {
+                let answer = self.answer(caller, call).await?.map(move |reply| answering(kind, reply));
+                return Ok(Operated::Answered(Box::new(answer)));
+            }
         }
         Ok(Operated::Changed(Receipt::Done))
     }
 
-    async fn view(&self, caller: &Caller, call: Call) -> Result<Answer<Response>, ApiError> {
-        self.authorize(caller, Action::ViewCluster)?;
+    async fn answer(&self, caller: &Caller, call: Call) -> Result<Answer<Response>, ApiError> {
         let (kind, mut reply) = (call.r#type(), Response::default());
         match kind {
             Type::Unknown => return Err(ApiError::Missing("type")),
             Type::GetHealth => reply.get_health = Some(response::GetHealth { healthy: true }),
             Type::GetVersion => reply.get_version = Some(response::GetVersion { version_info: version_info() }),
+            Type::GetFlags => reply.get_flags = Some(response::GetFlags { flags: self.settings.flag_list() }),
+            Type::GetLoggingLevel => {
+                reply.get_logging_level = Some(response::GetLoggingLevel { level: verbosity::level() })
+            }
+            Type::GetMaster => reply.get_master = Some(self.identity().await?),
             Type::GetMetrics => {
                 required(call.get_metrics, "get_metrics")?;
-                reply.get_metrics = Some(response::GetMetrics { metrics: metric_list(self.metrics(caller).await?) });
-            }
-            Type::GetMaster => {
-                let (info, started) = self.actors.master.ask(GetInfo).await?;
-                let started = Some(started.seconds());
-                reply.get_master =
-                    Some(response::GetMaster { master_info: Some(info), start_time: started, elected_time: started });
+                let listed = self.metrics(caller).await?.map(metrics::list);
+                return Ok(listed
+                    .map(move |metrics| Response { get_metrics: Some(response::GetMetrics { metrics }), ..reply }));
             }
             Type::GetAgents
             | Type::GetFrameworks
@@ -193,32 +239,81 @@ impl MasterApi {
             | Type::GetOperations
             | Type::GetRoles
             | Type::GetWeights
-            | Type::GetQuota => {
-                let snapshot = self.actors.master.ask(GetSnapshot).await?;
-                return Ok(Answer::work(move || Ok(answering(kind, views::respond(kind, &snapshot)))));
-            }
+            | Type::GetQuota => return self.view(caller, move |sight| Ok(views::respond(kind, sight))).await,
             Type::GetMaintenanceSchedule | Type::GetMaintenanceStatus => {
-                let reply = maintenance::view(&self.actors.master, kind).await?;
-                return Ok(Answer::work(move || Ok(answering(kind, reply))));
+                let reply = maintenance::view(&self.actors.master, kind, &self.approver(caller)).await?;
+                return Ok(Answer::work(|| Ok(reply)));
             }
-            // The master has no files of its own to show.
             Type::ListFiles => {
-                return Err(ApiError::NotFound(format!("{:?}", required(call.list_files, "list_files")?.path)));
+                let folder = self.file(caller, &required(call.list_files, "list_files")?.path).await?;
+                return Ok(Answer::work(move || {
+                    Ok(Response { list_files: Some(response::ListFiles { file_infos: folder.list()? }), ..reply })
+                }));
             }
             Type::ReadFile => {
-                return Err(ApiError::NotFound(format!("{:?}", required(call.read_file, "read_file")?.path)));
+                let read = required(call.read_file, "read_file")?;
+                let file = self.file(caller, &read.path).await?;
+                return Ok(Answer::work(move || {
+                    let piece = file.read(read.offset, read.length)?;
+                    Ok(Response { read_file: Some(response::ReadFile { size: piece.size, data: piece.data }), ..reply })
+                }));
             }
             other => return Err(ApiError::Unsupported(other.as_str_name())),
         }
-        Ok(Answer::Ready(answering(kind, reply)))
+        Ok(Answer::Ready(reply))
     }
 }
 
-impl Observable for MasterApi {
-    fn instruments(&self, caller: &Caller) -> Result<&Instruments, ApiError> {
-        self.authorize(caller, Action::ViewTraces)?;
+impl Daemon for MasterApi {
+    const LOG: &str = "/master/log";
+
+    fn settings(&self) -> &Arc<Settings> {
+        &self.settings
+    }
+
+    fn instruments(&self) -> Result<&Instruments, ApiError> {
         self.instruments.as_ref().ok_or(ApiError::Unsupported("Tracing a simulated master"))
     }
+
+    async fn metrics(&self, caller: &Caller) -> Result<Answer<Metrics>, ApiError> {
+        let (approver, mut all) =
+            (self.approver(caller), self.instruments.as_ref().map(metrics::of_process).unwrap_or_default());
+        let (own, frameworks) = self.actors.master.ask(GetMetrics).await?;
+        let allocator = self.actors.allocator.ask(allocator::messages::GetMetrics(approver.clone())).await?;
+        let are_published = !self.settings.hides_framework_metrics;
+        Ok(Answer::work(move || {
+            all.0.extend(own.0.into_iter().chain(allocator.0));
+            metrics::add_frameworks(&mut all, &frameworks, &approver, are_published);
+            Ok(all)
+        }))
+    }
+
+    async fn trace(&self, caller: &Caller, query: Query) -> Result<Answer<Recording>, ApiError> {
+        let recording = self.instruments()?.recording(query);
+        if self.approver(caller).sees_all_work() {
+            return Ok(Answer::work(|| Ok(recording())));
+        }
+        let only_seen = |sight: &Sight| {
+            let tasks = sight.all_frameworks().flat_map(all_tasks);
+            let seen: Set<_> = tasks.map(|task| (task.framework_id.as_str(), task.id.as_str())).collect();
+            Ok(recording().only_about(&seen))
+        };
+        self.view(caller, only_seen).await
+    }
+}
+
+fn in_turn(snapshot: Snapshot, approver: Approver, turn: OwnedSemaphorePermit) -> Answer<Sight> {
+    Answer::Work(Box::new(|| Ok(Sight::new(snapshot, approver))), Some(turn))
+}
+
+/// A call that names no role needs the right for one that no rule names.
+fn permitted_for<'a>(
+    approver: &Approver,
+    action: Action,
+    roles: impl Iterator<Item = &'a Role>,
+) -> Result<(), ApiError> {
+    let verdict = roles.map(|role| approver.may_on(action, role.as_str())).min();
+    permitted(verdict.unwrap_or_else(|| approver.may(action)), action)
 }
 
 /// A response's type has the name of its call's, but not the number.

@@ -1,10 +1,12 @@
 //! The master's snapshot, as the operator API shows it.
 
-use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use master::snapshot::{AgentView, FrameworkView, Snapshot};
 use process::Map;
+use protocol::authorization::Approver;
+use protocol::operation::Operation;
 use protocol::resources::Format;
 use protocol::v1::agent_info::{Capability, capability};
 use protocol::v1::master::response::{
@@ -12,11 +14,10 @@ use protocol::v1::master::response::{
     get_agents, get_executors, get_frameworks,
 };
 use protocol::v1::master::{Response, call::Type};
-use protocol::{AgentId, Executor, MESOS_VERSION, Resources, Role, Task, v1};
+use protocol::{Executor, MESOS_VERSION, Task, v1};
 
-use protocol::operation::Operation;
-
-use super::roles;
+use super::role_views as roles;
+use super::sight::{Holding, Sight, grouped};
 
 pub const AGENT_CAPABILITIES: [capability::Type; 8] = [
     capability::Type::MultiRole,
@@ -29,7 +30,7 @@ pub const AGENT_CAPABILITIES: [capability::Type; 8] = [
     capability::Type::TaskResourceLimits,
 ];
 
-pub fn respond(call: Type, snapshot: &Snapshot) -> Response {
+pub fn respond(call: Type, sight @ Sight { snapshot, .. }: &Sight) -> Response {
     let none = Response::default;
     match call {
         Type::GetOperations => Response {
@@ -38,22 +39,22 @@ pub fn respond(call: Type, snapshot: &Snapshot) -> Response {
             }),
             ..none()
         },
-        Type::GetRoles => Response { get_roles: Some(GetRoles { roles: roles::roles(snapshot) }), ..none() },
+        Type::GetRoles => Response { get_roles: Some(GetRoles { roles: roles::roles(sight) }), ..none() },
         Type::GetWeights => {
-            Response { get_weights: Some(GetWeights { weight_infos: roles::weights(snapshot) }), ..none() }
+            Response { get_weights: Some(GetWeights { weight_infos: roles::weights(sight) }), ..none() }
         }
-        Type::GetQuota => Response { get_quota: Some(GetQuota { status: roles::quotas(snapshot) }), ..none() },
-        _ => state_or_part(call, snapshot),
+        Type::GetQuota => Response { get_quota: Some(GetQuota { status: roles::quotas(sight) }), ..none() },
+        _ => state_or_part(call, sight),
     }
 }
 
-fn state_or_part(call: Type, snapshot: &Snapshot) -> Response {
+fn state_or_part(call: Type, sight @ Sight { snapshot, .. }: &Sight) -> Response {
     let wants = |part| call == part || call == Type::GetState;
     let state = GetState {
         get_tasks: wants(Type::GetTasks).then(|| tasks(snapshot)),
         get_executors: wants(Type::GetExecutors).then(|| executors(snapshot)),
-        get_frameworks: wants(Type::GetFrameworks).then(|| frameworks(snapshot)),
-        get_agents: wants(Type::GetAgents).then(|| agents(snapshot)),
+        get_frameworks: wants(Type::GetFrameworks).then(|| frameworks(sight)),
+        get_agents: wants(Type::GetAgents).then(|| agents(sight)),
     };
     if call == Type::GetState {
         return Response { get_state: Some(state), ..Response::default() };
@@ -62,29 +63,20 @@ fn state_or_part(call: Type, snapshot: &Snapshot) -> Response {
     Response { get_tasks, get_executors, get_frameworks, get_agents, ..Response::default() }
 }
 
-/// Resources summed by the agent that they are on and the role that they are allocated to.
-#[derive(Default)]
-struct Allocations<'a>(BTreeMap<(&'a AgentId, &'a Role), Resources>);
-
-impl<'a> Allocations<'a> {
-    fn add(&mut self, agent: &'a AgentId, role: &'a Role, resources: &Resources) {
-        *self.0.entry((agent, role)).or_default() += resources;
-    }
-
-    fn add_task(&mut self, task: &'a Task) {
-        if !task.state.is_terminal() {
-            self.add(&task.agent_id, &task.role, &task.resources);
+/// What each agent or framework uses and is offered, summed by agent and role, in the roles that may be viewed.
+pub fn allocations<'a, K: Hash + Eq>(sight: &'a Sight, key: impl Fn(&Holding<'a>) -> K) -> Map<K, Allocated> {
+    let mut all = Map::<K, Allocated>::default();
+    for ((key, _, role), usage) in sight.usage_by(|holding| (key(holding), holding.agent, holding.role)) {
+        if sight.approver.sees_role(role) {
+            let (used, offered) = all.entry(key).or_default();
+            used.extend(sight.visible(&usage.used).to_wire(Format::Endpoint, Some(role)));
+            offered.extend(sight.visible(&usage.offered).to_wire(Format::Endpoint, Some(role)));
         }
     }
-
-    fn add_executor(&mut self, executor: &'a Executor) {
-        self.add(&executor.agent_id, &executor.role, &executor.resources);
-    }
-
-    fn to_wire(&self) -> Vec<v1::Resource> {
-        self.0.iter().flat_map(|((_, role), resources)| resources.to_wire(Format::Endpoint, Some(role))).collect()
-    }
+    all
 }
+
+type Allocated = (Vec<v1::Resource>, Vec<v1::Resource>);
 
 fn tasks(snapshot: &Snapshot) -> GetTasks {
     let list = |of: fn(&FrameworkView) -> &Vec<Arc<Task>>| {
@@ -113,23 +105,15 @@ fn executors(snapshot: &Snapshot) -> GetExecutors {
     GetExecutors { executors: snapshot.executors.iter().map(executor).collect(), ..GetExecutors::default() }
 }
 
-fn agents(snapshot: &Snapshot) -> GetAgents {
-    let (mut used, mut offered) = (Map::<_, Allocations>::default(), Map::<_, Allocations>::default());
-    for task in snapshot.frameworks.iter().flat_map(|view| &view.tasks) {
-        used.entry(&task.agent_id).or_default().add_task(task);
-    }
-    for executor in &snapshot.executors {
-        used.entry(&executor.agent_id).or_default().add_executor(executor);
-    }
-    for offer in &snapshot.offers {
-        offered.entry(&offer.holder.agent_id).or_default().add(
-            &offer.holder.agent_id,
-            &offer.holder.role,
-            &offer.resources,
-        );
-    }
-    let agent = |view: &AgentView| get_agents::Agent {
-        agent_info: (*view.host.info).clone(),
+/// Without what is allocated and offered.
+pub fn agent(view: &AgentView, approver: &Approver) -> get_agents::Agent {
+    let total = approver.visible(&view.total);
+    let provider = |info: &v1::ResourceProviderInfo| get_agents::agent::ResourceProvider {
+        resource_provider_info: info.clone(),
+        total_resources: total.filter(|kind| kind.provider == info.id).to_wire(Format::Endpoint, None),
+    };
+    get_agents::Agent {
+        agent_info: approver.visible_info(&view.host.info),
         active: view.active,
         deactivated: Some(view.deactivated),
         drain_info: view.drain,
@@ -138,56 +122,59 @@ fn agents(snapshot: &Snapshot) -> GetAgents {
         pid: Some(format!("slave(1)@{}", view.host.address)),
         registered_time: Some(view.registered.into()),
         reregistered_time: view.reregistered.map(Into::into),
-        total_resources: view.total.to_wire(Format::Endpoint, None),
-        allocated_resources: used.get(&view.id).map(Allocations::to_wire).unwrap_or_default(),
-        offered_resources: offered.get(&view.id).map(Allocations::to_wire).unwrap_or_default(),
+        total_resources: total.to_wire(Format::Endpoint, None),
         capabilities: AGENT_CAPABILITIES.map(|kind| Capability { r#type: Some(kind.into()) }).into(),
-        resource_providers: view
-            .host
-            .providers
-            .iter()
-            .map(|info| get_agents::agent::ResourceProvider {
-                resource_provider_info: info.clone(),
-                total_resources: view.total.filter(|kind| kind.provider == info.id).to_wire(Format::Endpoint, None),
-            })
-            .collect(),
-    };
-    GetAgents { agents: snapshot.agents.iter().map(agent).collect(), recovered_agents: snapshot.awaited_agents.clone() }
+        resource_providers: view.host.providers.iter().map(provider).collect(),
+        ..get_agents::Agent::default()
+    }
 }
 
-fn frameworks(snapshot: &Snapshot) -> GetFrameworks {
+fn agents(sight @ Sight { snapshot, approver, .. }: &Sight) -> GetAgents {
+    let mut allocations = allocations(sight, |holding| holding.agent);
+    let in_full = |view: &AgentView| {
+        let (allocated_resources, offered_resources) = allocations.swap_remove(&view.id).unwrap_or_default();
+        get_agents::Agent { allocated_resources, offered_resources, ..agent(view, approver) }
+    };
+    GetAgents {
+        agents: snapshot.agents.iter().map(in_full).collect(),
+        recovered_agents: snapshot.awaited_agents.iter().map(|info| approver.visible_info(info)).collect(),
+    }
+}
+
+/// Without its offers, and what is allocated and offered.
+pub fn framework(view: &FrameworkView) -> get_frameworks::Framework {
+    get_frameworks::Framework {
+        framework_info: view.framework.info.clone(),
+        active: view.active,
+        connected: view.connected,
+        recovered: view.recovered,
+        registered_time: view.registered.map(Into::into),
+        reregistered_time: view.reregistered.or(view.registered).map(Into::into),
+        unregistered_time: view.unregistered.map(Into::into),
+        offer_constraints: Some(view.constraints.as_deref().cloned().unwrap_or_default()),
+        ..get_frameworks::Framework::default()
+    }
+}
+
+fn frameworks(sight @ Sight { snapshot, .. }: &Sight) -> GetFrameworks {
     let hosts: Map<_, _> = snapshot.agents.iter().map(|agent| (&agent.id, &agent.host)).collect();
-    let mut offers = Map::<_, Vec<_>>::default();
-    snapshot.offers.iter().for_each(|offer| offers.entry(&offer.holder.framework_id).or_default().push(offer));
-    let mut executors = Map::<_, Vec<_>>::default();
-    snapshot.executors.iter().for_each(|executor| executors.entry(&executor.framework_id).or_default().push(executor));
-    let framework = |view: &FrameworkView| {
-        let offers = offers.get(&view.framework.id).map_or(&[][..], Vec::as_slice);
-        let (mut used, mut offered) = (Allocations::default(), Allocations::default());
-        view.tasks.iter().for_each(|task| used.add_task(task));
-        executors.get(&view.framework.id).into_iter().flatten().for_each(|executor| used.add_executor(executor));
-        offers.iter().for_each(|offer| offered.add(&offer.holder.agent_id, &offer.holder.role, &offer.resources));
+    let offers = grouped(&snapshot.offers, |offer| &offer.holder.framework_id);
+    let inverse_offers = grouped(&snapshot.inverse_offers, |offer| &offer.framework_id);
+    let allocations = allocations(sight, |holding| holding.framework);
+    let in_full = |view: &FrameworkView| {
+        let (allocated_resources, offered_resources) = allocations.get(&view.framework.id).cloned().unwrap_or_default();
+        let offers = offers.get(&view.framework.id).into_iter().flatten();
         get_frameworks::Framework {
-            framework_info: view.framework.info.clone(),
-            active: view.active,
-            connected: view.connected,
-            recovered: view.recovered,
-            registered_time: view.registered.map(Into::into),
-            reregistered_time: view.reregistered.or(view.registered).map(Into::into),
-            unregistered_time: view.unregistered.map(Into::into),
-            offers: offers.iter().map(|offer| offer.to_wire(&view.framework, hosts[&offer.holder.agent_id])).collect(),
-            inverse_offers: (snapshot.inverse_offers.iter())
-                .filter(|offer| offer.framework_id == view.framework.id)
-                .cloned()
-                .collect(),
-            allocated_resources: used.to_wire(),
-            offered_resources: offered.to_wire(),
-            offer_constraints: Some(view.constraints.as_deref().cloned().unwrap_or_default()),
+            inverse_offers: inverse_offers.get(&view.framework.id).into_iter().flatten().copied().cloned().collect(),
+            offers: offers.map(|offer| offer.to_wire(&view.framework, hosts[&offer.holder.agent_id])).collect(),
+            allocated_resources,
+            offered_resources,
+            ..framework(view)
         }
     };
     GetFrameworks {
-        frameworks: snapshot.frameworks.iter().map(framework).collect(),
-        completed_frameworks: snapshot.completed_frameworks.iter().map(framework).collect(),
+        frameworks: snapshot.frameworks.iter().map(in_full).collect(),
+        completed_frameworks: snapshot.completed_frameworks.iter().map(in_full).collect(),
         ..GetFrameworks::default()
     }
 }

@@ -1,36 +1,44 @@
 //! The APIs, with no transport: a call and its caller go in, and a reply or a stream of events comes out.
 
 mod agent;
-mod agent_state;
+mod agent_sight;
+pub mod agent_state;
 mod agent_views;
 mod containers;
+mod daemon;
+mod events;
 mod executors;
 pub mod files;
 pub mod images;
+pub mod json;
 pub mod leaks;
-mod legacy;
+pub mod legacy;
 pub mod logs;
 mod maintenance;
 mod master;
+pub mod master_state;
 mod master_views;
+pub mod metrics;
+pub mod prometheus;
+pub mod role_views;
 mod roles;
+pub mod rules;
 mod sessions;
+pub mod sight;
+pub mod verbosity;
 pub mod why;
 
-use protocol::authorization::{Action, Authorizer, Caller};
-use protocol::metrics::Metrics;
+use protocol::authorization::Action;
 use protocol::{MESOS_VERSION, v1};
+use tokio::sync::OwnedSemaphorePermit;
 
 pub use self::agent::AgentApi;
 pub use self::containers::Handled;
+pub use self::daemon::{Daemon, Settings};
+pub use self::events::Events;
 pub use self::master::{MasterApi, Operated, Receipt, Subscription};
-
-use crate::trace::Instruments;
-
-/// A daemon whose actors can be looked into.
-pub trait Observable {
-    fn instruments(&self, caller: &Caller) -> Result<&Instruments, ApiError>;
-}
+pub use self::rules::Rule;
+pub use self::sight::Sight;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -76,29 +84,43 @@ impl ApiError {
 /// A reply, or the work that makes it. Work may be long or may block, so a daemon does it off the actors' thread.
 pub enum Answer<T> {
     Ready(T),
-    Work(Box<dyn FnOnce() -> Result<T, ApiError> + Send>),
+    /// It may hold one of a few turns, until it is finished.
+    Work(Box<dyn FnOnce() -> Result<T, ApiError> + Send>, Option<OwnedSemaphorePermit>),
 }
 
-impl<T> Answer<T> {
+impl<T: 'static> Answer<T> {
     pub fn work(work: impl FnOnce() -> Result<T, ApiError> + Send + 'static) -> Self {
-        Self::Work(Box::new(work))
+        Self::Work(Box::new(work), None)
+    }
+
+    /// Makes `next` part of the work, if there is any.
+    pub fn then<U>(self, next: impl FnOnce(T) -> Result<U, ApiError> + Send + 'static) -> Result<Answer<U>, ApiError> {
+        match self {
+            Self::Ready(value) => next(value).map(Answer::Ready),
+            Self::Work(work, turn) => Ok(Answer::Work(Box::new(move || next(work()?)), turn)),
+        }
+    }
+
+    /// Like [`Answer::then`], for a step that cannot fail.
+    pub fn map<U>(self, next: impl FnOnce(T) -> U + Send + 'static) -> Answer<U> {
+        match self {
+            Self::Ready(value) => Answer::Ready(next(value)),
+            Self::Work(work, turn) => Answer::Work(Box::new(move || work().map(next)), turn),
+        }
     }
 
     pub fn finish(self) -> Result<T, ApiError> {
         match self {
             Self::Ready(value) => Ok(value),
-            Self::Work(work) => work(),
+            Self::Work(work, _turn) => work(),
         }
     }
 }
 
-fn authorize(authorizer: &dyn Authorizer, caller: &Caller, action: Action<'_>) -> Result<(), ApiError> {
-    let is_permitted = match (&caller.executor, action) {
-        (None, _) => authorizer.permits(caller, action),
-        (Some(claims), Action::ControlContainer(container)) => claims.controls(container),
-        (Some(_), _) => false,
-    };
-    is_permitted.then_some(()).ok_or_else(|| ApiError::Forbidden("the caller may not do this".into()))
+fn permitted(is_permitted: bool, action: Action) -> Result<(), ApiError> {
+    let refusal =
+        || ApiError::Forbidden(format!("the caller is not authorized; see '{}' in the ACLs", action.name()).into());
+    is_permitted.then_some(()).ok_or_else(refusal)
 }
 
 fn required<T>(field: Option<T>, name: &'static str) -> Result<T, ApiError> {
@@ -107,16 +129,4 @@ fn required<T>(field: Option<T>, name: &'static str) -> Result<T, ApiError> {
 
 fn version_info() -> v1::VersionInfo {
     v1::VersionInfo { version: MESOS_VERSION.to_owned(), ..v1::VersionInfo::default() }
-}
-
-fn with_counters(mut metrics: Metrics, instruments: Option<&Instruments>) -> Metrics {
-    instruments
-        .into_iter()
-        .flat_map(Instruments::counters)
-        .for_each(|(name, count)| metrics.set(format!("mesolith/{name}"), count as f64));
-    metrics
-}
-
-fn metric_list(metrics: Metrics) -> Vec<v1::Metric> {
-    metrics.0.into_iter().map(|(name, value)| v1::Metric { name, value: Some(value) }).collect()
 }

@@ -1,15 +1,13 @@
-//! The operator's calls about roles, weights, quota, reservations and volumes, as the master's messages and back.
+//! The operator's calls about weights, quota, reservations and volumes, as the master's messages.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use master::snapshot::Snapshot;
-use master::{Operate, UpdateQuotas, UpdateWeights};
+use master::{UpdateQuotas, UpdateWeights};
 use protocol::quota::{Quota, RoleQuota};
-use protocol::resources::{Format, Value};
 use protocol::v1::master::{Call, call::Type};
 use protocol::v1::offer::{Operation, operation};
-use protocol::v1::quota::{QuotaConfig, QuotaInfo, QuotaStatus};
-use protocol::{FrameworkId, Quantities, Resources, Role, Scalar, v1};
+use protocol::v1::quota::QuotaConfig;
+use protocol::{AgentId, Resources, Role, v1};
 
 use super::{ApiError, required};
 
@@ -66,132 +64,42 @@ pub fn read_quotas(call: Call) -> Result<UpdateQuotas, ApiError> {
     Ok(UpdateQuotas { quotas, force, must_exist })
 }
 
-/// The offer operation that does what the call asks.
-pub fn read_operation(call: Call) -> Result<Operate, ApiError> {
-    let of = |kind: operation::Type| Operation { r#type: Some(kind.into()), ..Operation::default() };
-    Ok(match call.r#type() {
+/// The offer operation that does what the call asks, and the agent that it is for.
+pub fn read_operation(call: Call) -> Result<(AgentId, Operation), ApiError> {
+    let mut operation = Operation::default();
+    let (kind, agent_id) = match call.r#type() {
         Type::ReserveResources => {
             let it = required(call.reserve_resources, "reserve_resources")?;
-            Operate(
-                it.agent_id,
-                Operation {
-                    reserve: Some(operation::Reserve { source: it.source, resources: it.resources }),
-                    ..of(operation::Type::Reserve)
-                },
-            )
+            operation.reserve = Some(operation::Reserve { source: it.source, resources: it.resources });
+            (operation::Type::Reserve, it.agent_id)
         }
         Type::UnreserveResources => {
             let it = required(call.unreserve_resources, "unreserve_resources")?;
-            Operate(
-                it.agent_id,
-                Operation {
-                    unreserve: Some(operation::Unreserve { resources: it.resources }),
-                    ..of(operation::Type::Unreserve)
-                },
-            )
+            operation.unreserve = Some(operation::Unreserve { resources: it.resources });
+            (operation::Type::Unreserve, it.agent_id)
         }
         Type::CreateVolumes => {
             let it = required(call.create_volumes, "create_volumes")?;
-            Operate(
-                it.agent_id,
-                Operation { create: Some(operation::Create { volumes: it.volumes }), ..of(operation::Type::Create) },
-            )
+            operation.create = Some(operation::Create { volumes: it.volumes });
+            (operation::Type::Create, it.agent_id)
         }
         Type::DestroyVolumes => {
             let it = required(call.destroy_volumes, "destroy_volumes")?;
-            Operate(
-                it.agent_id,
-                Operation { destroy: Some(operation::Destroy { volumes: it.volumes }), ..of(operation::Type::Destroy) },
-            )
+            operation.destroy = Some(operation::Destroy { volumes: it.volumes });
+            (operation::Type::Destroy, it.agent_id)
         }
         Type::GrowVolume => {
             let it = required(call.grow_volume, "grow_volume")?;
-            let grow_volume = Some(Box::new(operation::GrowVolume { volume: it.volume, addition: it.addition }));
-            Operate(
-                required(it.agent_id, "grow_volume.agent_id")?,
-                Operation { grow_volume, ..of(operation::Type::GrowVolume) },
-            )
+            operation.grow_volume = Some(Box::new(operation::GrowVolume { volume: it.volume, addition: it.addition }));
+            (operation::Type::GrowVolume, required(it.agent_id, "grow_volume.agent_id")?)
         }
         _ => {
             let it = required(call.shrink_volume, "shrink_volume")?;
-            let shrink_volume = Some(Box::new(operation::ShrinkVolume { volume: it.volume, subtract: it.subtract }));
-            Operate(
-                required(it.agent_id, "shrink_volume.agent_id")?,
-                Operation { shrink_volume, ..of(operation::Type::ShrinkVolume) },
-            )
+            operation.shrink_volume =
+                Some(Box::new(operation::ShrinkVolume { volume: it.volume, subtract: it.subtract }));
+            (operation::Type::ShrinkVolume, required(it.agent_id, "shrink_volume.agent_id")?)
         }
-    })
-}
-
-fn as_resources(quantities: &Quantities) -> Vec<v1::Resource> {
-    quantities
-        .iter()
-        .fold(Resources::default(), |all, (name, amount)| all + &Resources::scalar(name, amount))
-        .to_wire(Format::Stack, None)
-}
-
-pub fn weights(snapshot: &Snapshot) -> Vec<v1::WeightInfo> {
-    snapshot
-        .policy
-        .weights
-        .iter()
-        .map(|(role, weight)| v1::WeightInfo { role: Some(role.to_string()), weight: *weight })
-        .collect()
-}
-
-#[expect(deprecated, reason = "older clients read `infos`")]
-pub fn quotas(snapshot: &Snapshot) -> QuotaStatus {
-    let quotas = || snapshot.policy.quotas.iter();
-    QuotaStatus {
-        infos: quotas()
-            .map(|(role, quota)| QuotaInfo {
-                role: Some(role.to_string()),
-                guarantee: as_resources(&quota.guarantees),
-                principal: None,
-            })
-            .collect(),
-        configs: quotas().map(|(role, quota)| quota.to_wire(role)).collect(),
-    }
-}
-
-/// Every role that has a framework, a weight, quota or a reservation, and its ancestors, with what its subtree holds.
-pub fn roles(snapshot: &Snapshot) -> Vec<v1::Role> {
-    let mut roles = BTreeMap::<Role, (Vec<FrameworkId>, Quantities)>::new();
-    let mut note = |role: &Role, held: &Resources| {
-        let counted = |resource: protocol::resources::Resource| match resource.value() {
-            Value::Ranges(ranges) => {
-                Resources::scalar(&resource.kind().name, Scalar::whole(ranges.count())).quantities()
-            }
-            Value::Set(items) => {
-                Resources::scalar(&resource.kind().name, Scalar::whole(items.len() as u64)).quantities()
-            }
-            _ => Quantities::default(),
-        };
-        let held: Quantities = held.iter().map(counted).chain([held.quantities()]).sum();
-        std::iter::successors(Some(role.clone()), Role::parent)
-            .for_each(|role| roles.entry(role).or_default().1 += &held);
     };
-    let reserved: BTreeSet<_> = snapshot
-        .agents
-        .iter()
-        .flat_map(|agent| agent.total.iter())
-        .filter_map(|each| each.kind().reserved_for().cloned())
-        .collect();
-    let subscribed = snapshot.frameworks.iter().flat_map(|view| &view.framework.roles);
-    let configured = snapshot.policy.weights.keys().chain(snapshot.policy.quotas.keys()).chain(&snapshot.listed_roles);
-    configured.chain(&reserved).chain(subscribed).for_each(|role| note(role, &Resources::default()));
-    let tasks = snapshot.frameworks.iter().flat_map(|view| &view.tasks).filter(|task| !task.state.is_terminal());
-    tasks.for_each(|task| note(&task.role, &task.resources));
-    snapshot.executors.iter().for_each(|executor| note(&executor.role, &executor.resources));
-    snapshot.offers.iter().for_each(|offer| note(&offer.holder.role, &offer.resources));
-    for framework in snapshot.frameworks.iter().map(|view| &view.framework) {
-        framework.roles.iter().for_each(|role| roles.entry(role.clone()).or_default().0.push(framework.id.clone()));
-    }
-    let describe = |(role, (frameworks, held)): (Role, (_, Quantities))| v1::Role {
-        name: role.to_string(),
-        weight: snapshot.policy.weights.get(&role).copied().unwrap_or(1.0),
-        frameworks,
-        resources: as_resources(&held),
-    };
-    roles.into_iter().map(describe).collect()
+    operation.set_type(kind);
+    Ok((agent_id, operation))
 }

@@ -12,7 +12,7 @@ use futures::stream::{self, LocalBoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use process::{Discarded, Pid, detach, time};
 use protocol::ContainerId;
-use protocol::authorization::Caller;
+use protocol::authorization::{Action, Caller};
 use protocol::v1::agent::call::{self, attach_container_input::Type as Part};
 use protocol::v1::agent::process_io::{self, Control, Data, control, data};
 use protocol::v1::agent::{Call, ProcessIo};
@@ -41,7 +41,7 @@ impl AgentApi {
         caller: &Caller,
         launch: call::LaunchContainer,
     ) -> Result<Handled, ApiError> {
-        let id = self.admit(caller, &launch.container_id).await?;
+        let id = self.admit(caller, &launch.container_id, Action::AttachOutput).await?;
         let (api, caller, (deliver, opened)) = (self.clone(), caller.clone(), oneshot::channel());
         let open = async move {
             let Handled::Done = api.launch(&caller, launch, true).await? else { return Ok(Handled::Already) };
@@ -73,7 +73,7 @@ impl AgentApi {
         rest: impl Stream<Item = Result<Call, ApiError>>,
     ) -> Result<(), ApiError> {
         let id = required(part_of(first, Part::ContainerId)?.container_id, "attach_container_input.container_id")?;
-        let id = self.admit(caller, &id).await?;
+        let id = self.admit(caller, &id, Action::AttachInput).await?;
         let sink = self.actors.containerizer.ask(AttachInput(id.clone())).await?;
         let mut sink = sink.map_err(|error| explain(error, &id))?;
         let outcome = feed(&mut *sink, rest).await;

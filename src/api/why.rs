@@ -11,10 +11,12 @@ use process::time::Instant;
 use protocol::{AgentId, Framework};
 use serde::{Deserialize, Serialize};
 
-use super::ApiError;
+use super::{ApiError, Sight};
 
 /// How many agents are named for each reason.
 const EXAMPLES: usize = 3;
+/// Stands for a role that the caller may not view.
+const HIDDEN: &str = "(hidden)";
 
 /// What `/mesolith/why` answers.
 #[derive(Serialize, Deserialize)]
@@ -59,7 +61,12 @@ pub fn find(snapshot: &Snapshot, wanted: &str) -> Result<Arc<Framework>, ApiErro
     }
 }
 
-pub fn why(snapshot: &Snapshot, framework: &Framework, explanation: Explanation, now: Instant) -> Why {
+pub fn why(
+    sight @ Sight { snapshot, .. }: &Sight,
+    framework: &Framework,
+    explanation: Explanation,
+    now: Instant,
+) -> Why {
     let hosts: Map<_, _> = snapshot.agents.iter().map(|agent| (&agent.id, &agent.host.info.hostname)).collect();
     let mut oldest = BTreeMap::new();
     for offer in &snapshot.offers {
@@ -69,7 +76,7 @@ pub fn why(snapshot: &Snapshot, framework: &Framework, explanation: Explanation,
     let count = |verdicts: Vec<(AgentId, Obstacle)>| {
         let mut reasons = Map::<_, Reason>::default();
         for (agent, obstacle) in verdicts {
-            let (word, subject, text) = describe(&obstacle, snapshot, framework);
+            let (word, subject, text) = describe(&obstacle, sight, framework);
             let seconds = match &obstacle {
                 Obstacle::Filtered { until } | Obstacle::Resting { until: Some(until) } => {
                     Some((*until - now).as_secs_f64())
@@ -110,7 +117,9 @@ pub fn why(snapshot: &Snapshot, framework: &Framework, explanation: Explanation,
 }
 
 /// A text that has a time ends where the time goes.
-fn describe(obstacle: &Obstacle, snapshot: &Snapshot, asker: &Framework) -> (&'static str, Option<String>, String) {
+fn describe(obstacle: &Obstacle, sight: &Sight, asker: &Framework) -> (&'static str, Option<String>, String) {
+    let named =
+        |role: &protocol::Role| if sight.approver.sees_role(role) { role.to_string() } else { HIDDEN.to_owned() };
     let plain = |word, text: &str| (word, None, text.to_owned());
     match obstacle {
         Obstacle::NotConnected => plain("not_connected", "the framework is not connected"),
@@ -132,20 +141,21 @@ fn describe(obstacle: &Obstacle, snapshot: &Snapshot, asker: &Framework) -> (&'s
             Some(needed.as_str_name().to_owned()),
             format!("the framework lacks the capability {}", needed.as_str_name()),
         ),
-        Obstacle::AtLimitOf(role) => ("limit", Some(role.to_string()), format!("role {role} is at its quota limit")),
-        Obstacle::ReservedFor(role) => ("reserved", Some(role.to_string()), format!("reserved for role {role}")),
+        Obstacle::AtLimitOf(role) => {
+            ("limit", Some(named(role)), format!("role {} is at its quota limit", named(role)))
+        }
+        Obstacle::ReservedFor(role) => ("reserved", Some(named(role)), format!("reserved for role {}", named(role))),
         Obstacle::HeadroomOf(roles) => {
-            let roles = roles.iter().map(protocol::Role::as_str).collect::<Vec<_>>().join(", ");
+            let roles = roles.iter().map(named).collect::<Vec<_>>().join(", ");
             ("headroom", Some(roles.clone()), format!("kept free for the quota guarantee of {roles}"))
         }
         Obstacle::OnOffer(holder) => {
-            let other = snapshot
-                .frameworks
-                .iter()
-                .map(|view| &view.framework)
-                .find(|other| other.id == holder.framework_id && other.id != asker.id);
-            let whom = other
-                .map_or("this framework itself".to_owned(), |other| format!("{:?} ({})", other.info.name, other.id));
+            let mut frameworks = sight.snapshot.frameworks.iter().map(|view| &view.framework);
+            let whom = match frameworks.find(|other| other.id == holder.framework_id) {
+                Some(own) if own.id == asker.id => "this framework itself".to_owned(),
+                Some(other) => format!("{:?} ({})", other.info.name, other.id),
+                None => return plain("on_offer", "on offer to another framework"),
+            };
             ("on_offer", Some(holder.framework_id.to_string()), format!("on offer to {whom}, unanswered for up to"))
         }
     }

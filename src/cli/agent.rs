@@ -15,7 +15,7 @@ use protocol::wire::parse_json;
 use protocol::{Role, attributes, duration, v1};
 
 use super::Failure;
-use super::flags::{LogFlags, NetworkFlags};
+use super::flags::{ApiFlags, CommandLine, LogFlags, NetworkFlags};
 use crate::client::{http_client, parse_address};
 use crate::daemon::{self, AgentSite, FetcherFlags, ImageFlags, Instrumented, Listening, TraceFlags};
 use crate::http::{self, link::MasterDialer};
@@ -108,6 +108,8 @@ pub struct Args {
     #[command(flatten)]
     network: NetworkFlags,
     #[command(flatten)]
+    api: ApiFlags,
+    #[command(flatten)]
     log: LogFlags,
     #[command(flatten)]
     trace: TraceFlags,
@@ -129,11 +131,12 @@ enum Recover {
     Cleanup,
 }
 
-pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
+pub fn main(args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
     let master = parse_address(&args.master).map_err(|error| format!("--master: {error}"))?;
     let config = args.config()?;
     let _lock = daemon::WorkDirLock::take(&config.work_dir)?;
     let runtime_dir = args.runtime_dir.map_or_else(|| Ok(config.work_dir.join("run")), std::path::absolute)?;
+    let settings = args.api.settings(line, args.log.file("agent"))?;
     args.log.start("agent")?;
     let (gate, credential) = (args.security.gate()?, args.security.credential()?);
     let config = agent::Config { notary: gate.notary(), ..config };
@@ -152,8 +155,9 @@ pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
         };
         let agent = Instrumented::new("agent", args.trace)?;
         let resources = config.resources.clone();
-        let (api, halted) = daemon::start_agent(&agent, agent::Config { address, hostname, ..config }, site)?;
-        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let (mut api, halted) = daemon::start_agent(&agent, agent::Config { address, hostname, ..config }, site)?;
+        api.settings = settings.into();
+        line.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!("agent listening at {address}, with {resources}");
         let retiree = api.actors.agent.clone();
         process::detach(retirement.map(move |()| retiree.tell(agent::Retire)));

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::ValueEnum;
 
 use super::Failure;
-use super::flags::{LogFlags, NetworkFlags};
+use super::flags::{ApiFlags, CommandLine, LogFlags, NetworkFlags};
 use crate::daemon::{self, Instrumented, Listening, MasterFlags, TraceFlags};
 use crate::http;
 use crate::security::MasterSecurityFlags;
@@ -30,12 +30,20 @@ pub struct Args {
     /// The port to listen on
     #[arg(long, default_value_t = 5050)]
     port: u16,
+    /// The cluster's name, which is only shown
+    #[arg(long = "cluster", value_name = "NAME")]
+    _name: Option<String>,
+    /// Give each framework metrics of its own
+    #[arg(long, value_name = "BOOL", default_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
+    publish_per_framework_metrics: bool,
     #[command(flatten)]
     cluster: MasterFlags,
     #[command(flatten)]
     security: MasterSecurityFlags,
     #[command(flatten)]
     network: NetworkFlags,
+    #[command(flatten)]
+    api: ApiFlags,
     #[command(flatten)]
     log: LogFlags,
     #[command(flatten)]
@@ -51,8 +59,10 @@ enum RegistryKind {
     ReplicatedLog,
 }
 
-pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
-    let config = args.cluster.config();
+pub fn main(args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
+    let mut settings = args.api.settings(line, args.log.file("master"))?;
+    settings.hides_framework_metrics = !args.publish_per_framework_metrics;
+    let config = master::Config { acls: settings.acls.clone(), ..args.cluster.config() };
     let work_dir = match args.registry {
         Some(RegistryKind::InMemory) => None,
         _ => Some(daemon::prepare_work_dir(&args.work_dir.ok_or("--work_dir is required")?)?),
@@ -65,8 +75,10 @@ pub fn main(args: Args, warnings: &[String]) -> Result<ExitCode, Failure> {
         let Listening { listener, address, hostname } = args.network.endpoint(args.port).listen().await?;
         gate.hostnames.push(hostname.clone());
         let master = Instrumented::new("master", args.trace)?;
-        let api = daemon::start_master(&master, master::Config { address, hostname, ..config }, work_dir.as_deref())?;
-        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let mut api =
+            daemon::start_master(&master, master::Config { address, hostname, ..config }, work_dir.as_deref())?;
+        api.settings = settings.into();
+        line.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!("master listening at {address}");
         process::detach(http::serve_master(listener, api, gate));
         stop.await;

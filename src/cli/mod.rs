@@ -19,7 +19,7 @@ mod why;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::login::Login;
 use crate::client::{Client, OverHttp};
@@ -98,9 +98,10 @@ pub fn main() -> ExitCode {
 }
 
 fn execute() -> Result<ExitCode, Failure> {
-    let line = flags::normalise(&Cli::command(), std::env::args_os().collect(), std::env::vars_os())?;
-    let cli = match Cli::try_parse_from(line.words) {
-        Ok(cli) => cli,
+    let mut command = Cli::command();
+    let mut line = flags::normalise(&command, std::env::args_os().collect(), std::env::vars_os())?;
+    let matches = match command.try_get_matches_from_mut(&line.words) {
+        Ok(matches) => matches,
         Err(error)
             if error.use_stderr()
                 && error.kind() != clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
@@ -109,7 +110,8 @@ fn execute() -> Result<ExitCode, Failure> {
         }
         Err(help) => help.exit(),
     };
-    match cli.command {
+    line.complete(&command, &matches);
+    match Cli::from_arg_matches(&matches)?.command {
         Command::Run(args) => run::main(*args),
         Command::Exec(args) => exec::main(&args),
         Command::Logs(args) => logs::main(&args),
@@ -121,7 +123,7 @@ fn execute() -> Result<ExitCode, Failure> {
         Command::Leaks(args) => leaks::main(&args),
         Command::Cluster(command) => cluster::main(*command),
         Command::Completions(args) => completions::main(&args),
-        Command::Master(args) => master::main(*args, &line.warnings),
-        Command::Agent(args) => agent::main(*args, &line.warnings),
+        Command::Master(args) => master::main(*args, &line),
+        Command::Agent(args) => agent::main(*args, &line),
     }
 }

@@ -4,7 +4,7 @@ use futures::{FutureExt, StreamExt};
 use protocol::authorization::Caller;
 
 use super::{Error, Events, Reply, Transport, v1};
-use crate::api::{AgentApi, ApiError, MasterApi, Observable, Operated, Subscription};
+use crate::api::{AgentApi, ApiError, Daemon, MasterApi, Operated, Subscription};
 use crate::trace::{Query, Recording};
 
 pub struct Direct {
@@ -44,6 +44,7 @@ impl Transport for Direct {
             match self.master.operate(&Caller::default(), call).await? {
                 Operated::Changed(_) => Ok(v1::master::Response::default()),
                 Operated::Answered(answer) => Ok(answer.finish()?),
+                Operated::Subscribed(_) => Err(ApiError::invalid("SUBSCRIBE is answered by a stream").into()),
             }
         }
         .boxed()
@@ -51,11 +52,11 @@ impl Transport for Direct {
 
     fn trace<'a>(&'a self, agent: Option<&'a str>, query: Query) -> Reply<'a, Recording> {
         async move {
-            let daemon: &dyn Observable = match agent {
-                Some(address) => self.agent(address)?,
-                None => &self.master,
+            let recording = match agent {
+                Some(address) => self.agent(address)?.trace(&Caller::default(), query).await,
+                None => self.master.trace(&Caller::default(), query).await,
             };
-            Ok(daemon.instruments(&Caller::default())?.recording(query)())
+            Ok(recording?.finish()?)
         }
         .boxed()
     }

@@ -5,12 +5,16 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::dynamic_filter_fn;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use super::{DaemonError, cannot};
+use crate::api::verbosity;
 
 pub struct Logging {
     pub level: Level,
@@ -32,10 +36,15 @@ impl Logging {
             opened.map_err(cannot(format!("write the log to {}", path.display())))
         };
         let sink = std::sync::Arc::new(Sink { to_stderr: self.to_stderr, file: self.file.map(open).transpose()? });
+        // An operator can raise the level of our own lines, but not that of the libraries, which may log secrets.
+        let is_raised = |target: &str| target.starts_with("mesolith") && verbosity::level() > 0;
+        let is_wanted = dynamic_filter_fn(move |line, _| *line.level() <= self.level || is_raised(line.target()));
         tracing_subscriber::fmt()
-            .with_max_level(self.level)
+            .with_max_level(Level::DEBUG)
             .event_format(Line { is_json: self.is_json })
             .with_writer(sink)
+            .finish()
+            .with(is_wanted)
             .init();
         Ok(())
     }

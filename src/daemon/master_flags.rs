@@ -83,6 +83,9 @@ pub struct MasterFlags {
     /// How many unreachable tasks of each framework are remembered
     #[arg(long, value_name = "N", default_value_t = 1000)]
     max_unreachable_tasks_per_framework: usize,
+    /// How many may follow the event stream; one more cuts the oldest off
+    #[arg(long, value_name = "N", default_value_t = 1000)]
+    max_operator_event_stream_subscribers: usize,
 }
 
 impl MasterFlags {
@@ -121,6 +124,7 @@ impl MasterFlags {
             max_completed_frameworks: self.max_completed_frameworks,
             max_completed_tasks_per_framework: self.max_completed_tasks_per_framework,
             max_unreachable_tasks_per_framework: self.max_unreachable_tasks_per_framework,
+            max_event_subscribers: self.max_operator_event_stream_subscribers,
             ..master::Config::default()
         }
     }

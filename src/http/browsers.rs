@@ -11,8 +11,8 @@ use crate::security::{Gate, Realm};
 const FOR_PAGES: &str =
     "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 const FOR_DATA: &str = "default-src 'none'; frame-ancestors 'none'";
-/// The one endpoint of Mesos on which a GET changes something.
-const CHANGED_BY_GET: &str = "/logging/toggle";
+/// The one endpoint of Mesos on which a GET changes something, by its last part: slashes may be doubled.
+const CHANGED_BY_GET: &str = "/toggle";
 
 /// Turns away a change that a page of another site asks for. Clients that are no browsers send neither header.
 pub fn refusal(request: &HttpRequest, gate: &Gate) -> Option<HttpResponse> {

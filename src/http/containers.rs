@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::exchange::{self, Exchange, HttpError};
 use super::routes::Outcome;
-use crate::api::{AgentApi, Answer, Handled, logs};
+use crate::api::{AgentApi, Answer, Daemon, Handled, logs};
 
 pub async fn operator(api: &AgentApi, mut exchange: Exchange) -> Outcome {
     if exchange.is_streamed() {

@@ -25,6 +25,8 @@ use crate::api::{Answer, ApiError};
 const MAX_BODY: usize = 64 << 20;
 /// The most memory that a call may take once it is read.
 const MAX_WEIGHT: usize = 256 << 20;
+const MAX_OLDER_BODY: usize = 4 << 20;
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// A body larger than this is parsed off the actors' thread.
 const LARGE_BODY: usize = 256 << 10;
@@ -38,6 +40,8 @@ pub enum HttpError {
     Unreadable(#[from] WireError),
     #[error("the method must be POST")]
     NotPost,
+    #[error("the method must be one of {0}")]
+    Method(&'static str),
     #[error("'{0}' must be application/json or application/x-protobuf")]
     ContentType(&'static str),
     #[error("ATTACH_CONTAINER_INPUT, and no other call, is sent as application/recordio with a 'Message-Content-Type'")]
@@ -52,6 +56,8 @@ pub enum HttpError {
     TooHeavy,
     #[error(transparent)]
     Exhausted(#[from] Exhausted),
+    #[error("the body is larger than 4 MiB, which only /api/v1 takes")]
+    TooLargeHere,
     #[error("the body did not arrive: {0}")]
     Slow(#[from] time::TimedOut),
 }
@@ -61,15 +67,17 @@ impl HttpError {
         let mut response = HttpResponse::build(match &self {
             Self::Api(error) => StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR),
             Self::Unreadable(_) => StatusCode::BAD_REQUEST,
-            Self::NotPost => StatusCode::METHOD_NOT_ALLOWED,
+            Self::NotPost | Self::Method(_) => StatusCode::METHOD_NOT_ALLOWED,
             Self::ContentType(_) | Self::StreamedCall => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::NotAcceptable(_) | Self::StrayMessageAccept => StatusCode::NOT_ACCEPTABLE,
-            Self::TooLarge | Self::TooHeavy => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::TooLarge | Self::TooHeavy | Self::TooLargeHere => StatusCode::PAYLOAD_TOO_LARGE,
             Self::Exhausted(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::Slow(_) => StatusCode::REQUEST_TIMEOUT,
         });
-        if matches!(self, Self::NotPost) {
-            response.insert_header((header::ALLOW, "POST"));
+        match self {
+            Self::NotPost => _ = response.insert_header((header::ALLOW, "POST")),
+            Self::Method(allowed) => _ = response.insert_header((header::ALLOW, allowed)),
+            _ => {}
         }
         response
             .content_type(mime::TEXT_PLAIN_UTF_8)
@@ -80,22 +88,37 @@ impl HttpError {
 
 pub struct Exchange {
     request: HttpRequest,
+    path: String,
     payload: Option<web::Payload>,
     allowance: Allowance,
     pub caller: Caller,
 }
 
 impl Exchange {
-    pub fn new(request: HttpRequest, payload: web::Payload) -> Self {
-        Self { request, payload: Some(payload), allowance: Allowance::default(), caller: Caller::default() }
+    pub fn new(request: HttpRequest, payload: web::Payload, path: String) -> Self {
+        Self { request, path, payload: Some(payload), allowance: Allowance::default(), caller: Caller::default() }
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
         self.request.headers().get(name).map(|value| value.to_str().unwrap_or_default())
     }
 
+    pub fn request(&self) -> &HttpRequest {
+        &self.request
+    }
+
     pub fn method(&self) -> &Method {
         self.request.method()
+    }
+
+    /// Without the name of Mesos's process, and without doubled or trailing slashes.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The path and the query, as they were sent.
+    pub fn target(&self) -> &str {
+        self.request.uri().path_and_query().map_or("/", |target| target.as_str())
     }
 
     pub fn query<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
@@ -125,6 +148,35 @@ impl Exchange {
         }
         self.allowance.grow(weight)?;
         Ok(examine(body, move |body| encoding.decode(body)).await?)
+    }
+
+    /// The body of a request to one of the older endpoints, none of which has a use for a large one.
+    pub async fn older_body(&mut self) -> Result<Bytes, HttpError> {
+        let body = self.body().await?;
+        // It is often a file that someone has saved.
+        let text = body.slice_ref(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body));
+        if text.len() > MAX_OLDER_BODY { Err(HttpError::TooLargeHere) } else { Ok(text) }
+    }
+
+    /// Reads the form that was posted, whatever its Content-Type.
+    pub async fn form<T: DeserializeOwned>(&mut self) -> Result<T, HttpError> {
+        let body = self.older_body().await?;
+        self.require_post()?;
+        Ok(web::Query::<T>::from_query(&String::from_utf8_lossy(&body)).map_err(ApiError::invalid)?.into_inner())
+    }
+
+    /// Before a refusal, or a client that is still sending would see a reset instead of our answer.
+    pub async fn discard_body(&mut self) {
+        let mut chunks = stream::iter(self.payload.take()).flatten();
+        let discard = async {
+            let mut seen = 0;
+            while seen <= MAX_BODY
+                && let Some(Ok(chunk)) = chunks.next().await
+            {
+                seen += chunk.len();
+            }
+        };
+        let _ = time::within(DISCARD_TIMEOUT, discard).await;
     }
 
     fn encoding_in(&self, name: &'static str) -> Result<Encoding, HttpError> {
@@ -215,13 +267,13 @@ async fn examine<T: Send + 'static>(body: Bytes, read: impl FnOnce(&[u8]) -> T +
 }
 
 /// Finishes an answer and turns it into bytes, both off the actors' thread if there is work to it.
-async fn render<T: Send + 'static>(
+pub async fn render<T: Send + 'static>(
     answer: Answer<T>,
     write: impl FnOnce(T) -> Vec<u8> + Send + 'static,
 ) -> Result<Vec<u8>, ApiError> {
     match answer {
         Answer::Ready(value) => Ok(write(value)),
-        Answer::Work(work) => process::blocking(move || work().map(write)).await,
+        work @ Answer::Work(..) => process::blocking(move || work.map(write).finish()).await,
     }
 }
 

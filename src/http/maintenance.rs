@@ -1,6 +1,5 @@
 //! The older endpoints for maintenance. Each is a call of the operator API in another dress.
 
-use actix_web::HttpResponse;
 use actix_web::http::Method;
 use protocol::v1::master::call::{self, Type};
 use protocol::v1::master::{Call, Response};
@@ -8,6 +7,7 @@ use protocol::wire::{Encoding, Shaped, WireError, from_json_value, to_json_value
 use serde_json::{Value, json};
 
 use super::exchange::{self, Exchange, HttpError};
+use super::older::{call_of, change};
 use super::routes::Outcome;
 use crate::api::{Answer, MasterApi, Operated};
 
@@ -36,28 +36,19 @@ pub async fn up(api: &MasterApi, mut exchange: Exchange) -> Outcome {
     change(api, &exchange, call).await
 }
 
-fn call_of(kind: Type) -> Call {
-    Call { r#type: Some(kind.into()), ..Call::default() }
-}
-
 fn about_machines(kind: &str, list: &[u8]) -> Result<Call, WireError> {
     let machines: Vec<Value> = serde_json::from_slice(list)?;
     from_json_value(&json!({"type": kind, kind.to_lowercase(): {"machines": machines}}))
 }
 
-/// The body is JSON whatever its Content-Type says, and is often a file that someone has saved.
+/// The body is JSON whatever its Content-Type says.
 async fn posted<T: Send + 'static>(
     exchange: &mut Exchange,
     read: fn(&[u8]) -> Result<T, WireError>,
 ) -> Result<T, HttpError> {
-    let body = exchange.body().await?;
+    let body = exchange.older_body().await?;
     exchange.require_post()?;
-    Ok(process::blocking(move || read(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body))).await?)
-}
-
-async fn change(api: &MasterApi, exchange: &Exchange, call: Call) -> Outcome {
-    api.operate(&exchange.caller, call).await?;
-    Ok(HttpResponse::Ok().finish())
+    Ok(process::blocking(move || read(&body)).await?)
 }
 
 async fn show<M: Shaped + 'static>(
@@ -68,7 +59,7 @@ async fn show<M: Shaped + 'static>(
 ) -> Outcome {
     let answer = match api.operate(&exchange.caller, call_of(kind)).await? {
         Operated::Answered(answer) => *answer,
-        Operated::Changed(_) => Answer::Ready(Response::default()),
+        Operated::Changed(_) | Operated::Subscribed(_) => Answer::Ready(Response::default()),
     };
     exchange::json(Answer::work(move || Ok(to_json_value(&part(answer.finish()?))))).await
 }

@@ -1,31 +1,51 @@
 //! The master's routes.
 
 use actix_web::HttpResponse;
+use futures::StreamExt;
+use protocol::authorization::Action;
 use protocol::v1::scheduler;
+use protocol::wire::{Encoding, recordio};
 
 use super::exchange::{self, Exchange};
-use super::routes::{Handler, Outcome, Router, routes};
-use super::{maintenance, system};
-use crate::api::{ApiError, MasterApi, Operated, Receipt, Subscription};
+use super::routes::{Outcome, Route, Router, Served, routes};
+use super::{body, maintenance, older};
+use crate::api::rules::{ROLES, STATE, WORK};
+use crate::api::{ApiError, Events, MasterApi, Operated, Receipt, Rule, Subscription};
 use crate::client::STREAM_ID_HEADER;
 
+const SCHEDULE: Rule = Rule::PerObject(&[Action::GetMaintenanceSchedule, Action::UpdateMaintenanceSchedule]);
+
 pub fn router(api: MasterApi) -> Router<MasterApi> {
-    let routes: &[(_, Handler<_>)] = routes! {
-        "/__processes__" => system::processes,
-        "/api/v1" => operator,
-        "/api/v1/scheduler" => scheduler,
-        "/health" => system::health,
-        "/machine/down" => maintenance::down,
-        "/machine/up" => maintenance::up,
-        "/maintenance/schedule" => maintenance::schedule,
-        "/maintenance/status" => maintenance::status,
-        "/mesolith/actors" => system::actors,
-        "/mesolith/trace" => system::trace,
-        "/mesolith/why" => why,
-        "/metrics/snapshot" => metrics,
-        "/version" => system::version,
-    };
-    Router { api, process: "/master", routes }
+    Router::new(api)
+}
+
+impl Served for MasterApi {
+    const PROCESS: &str = "master";
+
+    fn own_routes() -> Vec<Route<Self>> {
+        routes! {
+            "/api/v1" => (ReadWrite, Rule::PerCall, operator),
+            "/api/v1/scheduler" => (Scheduler, Rule::PerCall, scheduler),
+            "/create-volumes" => (ReadWrite, Rule::PerObject(&[Action::CreateVolume]), older::create_volumes),
+            "/destroy-volumes" => (ReadWrite, Rule::PerObject(&[Action::DestroyVolume]), older::destroy_volumes),
+            "/frameworks" => (ReadOnly, WORK, older::frameworks),
+            "/machine/down" => (ReadWrite, Rule::Needs(Action::StartMaintenance), maintenance::down),
+            "/machine/up" => (ReadWrite, Rule::Needs(Action::StopMaintenance), maintenance::up),
+            "/maintenance/schedule" => (ReadWrite, SCHEDULE, maintenance::schedule),
+            "/maintenance/status" => (ReadOnly, Rule::PerObject(&[Action::GetMaintenanceStatus]), maintenance::status),
+            "/mesolith/why" => (ReadOnly, STATE, why),
+            "/quota" => (ReadWrite, Rule::PerObject(&[Action::GetQuota, Action::UpdateQuota]), older::quota),
+            "/reserve" => (ReadWrite, Rule::PerObject(&[Action::Reserve, Action::Unreserve]), older::reserve),
+            "/roles" => (ReadOnly, ROLES, older::roles),
+            "/slaves" => (ReadOnly, ROLES, older::agents),
+            "/state" => (ReadOnly, STATE, older::state),
+            "/state-summary" => (ReadOnly, STATE, older::summary),
+            "/tasks" => (ReadOnly, WORK, older::tasks),
+            "/teardown" => (ReadWrite, Rule::PerObject(&[Action::TeardownFramework]), older::teardown),
+            "/unreserve" => (ReadWrite, Rule::PerObject(&[Action::Unreserve]), older::unreserve),
+            "/weights" => (ReadWrite, Rule::PerObject(&[Action::ViewRole, Action::UpdateWeight]), older::weights),
+        }
+    }
 }
 
 async fn operator(api: &MasterApi, mut exchange: Exchange) -> Outcome {
@@ -33,11 +53,18 @@ async fn operator(api: &MasterApi, mut exchange: Exchange) -> Outcome {
     match api.operate(&exchange.caller, call).await? {
         Operated::Changed(receipt) => Ok(acknowledged(receipt)),
         Operated::Answered(answer) => exchange::reply(encoding, *answer).await,
+        Operated::Subscribed(events) => stream(encoding, *events).await,
     }
 }
 
+async fn stream(encoding: Encoding, Events { first, rest }: Events) -> Outcome {
+    let first = exchange::render(first, move |state| recordio::frame(&encoding.encode(&state)).into()).await?;
+    let rest = rest.map(move |event| Ok(recordio::frame(&encoding.encode(&event))));
+    Ok(HttpResponse::Ok().content_type(encoding.media_type()).streaming(body::in_pieces(first.into()).chain(rest)))
+}
+
 /// With no Content-Type, or some clients would try to read the empty body.
-fn acknowledged(receipt: Receipt) -> HttpResponse {
+pub fn acknowledged(receipt: Receipt) -> HttpResponse {
     if receipt == Receipt::Accepted { HttpResponse::Accepted() } else { HttpResponse::Ok() }.finish()
 }
 
@@ -63,8 +90,4 @@ async fn scheduler(api: &MasterApi, mut exchange: Exchange) -> Outcome {
     let mut response = HttpResponse::Ok();
     response.insert_header((STREAM_ID_HEADER, stream_id));
     Ok(exchange::records(response, encoding, link.into_stream()))
-}
-
-async fn metrics(api: &MasterApi, exchange: Exchange) -> Outcome {
-    system::metrics(api.metrics(&exchange.caller).await?).await
 }

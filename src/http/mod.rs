@@ -3,13 +3,16 @@
 mod agent;
 mod allowance;
 mod authentication;
+mod body;
 mod browsers;
 mod containers;
 mod exchange;
+mod files;
 mod impatient;
 pub mod link;
 mod maintenance;
 mod master;
+mod older;
 mod routes;
 mod server;
 mod system;

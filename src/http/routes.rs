@@ -1,4 +1,4 @@
-//! Routing as libprocess does it, which clients lean on.
+//! The one way to a handler: routing as libprocess does it, the firewall, authentication and the route's rule.
 
 use std::rc::Rc;
 
@@ -8,66 +8,118 @@ use process::trace;
 
 use super::authentication::{self, Realm};
 use super::exchange::{Exchange, HttpError};
-use crate::api::ApiError;
+use super::{body, system};
+use crate::api::{ApiError, Daemon, Rule};
 
 pub type Outcome = Result<HttpResponse, HttpError>;
-pub type Handler<A> = for<'a> fn(&'a A, Exchange) -> LocalBoxFuture<'a, Outcome>;
 
-/// Lists routes as `path => async function`.
+pub struct Route<A> {
+    pub path: &'static str,
+    pub realm: Realm,
+    pub rule: Rule,
+    pub handler: for<'a> fn(&'a A, Exchange) -> LocalBoxFuture<'a, Outcome>,
+}
+
+/// Lists routes as `path => (realm, rule, async function)`.
 macro_rules! routes {
-    ($($path:literal => $handler:path,)+) => {
-        &[$(($path, |api, exchange| Box::pin($handler(api, exchange))),)+]
+    ($($path:literal => ($realm:ident, $rule:expr, $handler:path),)+) => {
+        vec![$($crate::http::routes::Route {
+            path: $path,
+            realm: $crate::http::authentication::Realm::$realm,
+            rule: $rule,
+            handler: |api, exchange| Box::pin($handler(api, exchange)),
+        },)+]
     };
 }
 pub(super) use routes;
 
-pub struct Router<A: 'static> {
-    pub api: A,
+/// A daemon's API over HTTP.
+pub trait Served: Daemon + Sized {
     /// Every path also answers below this one, the name of Mesos's process.
-    pub process: &'static str,
-    pub routes: &'static [(&'static str, Handler<A>)],
+    const PROCESS: &str;
+
+    /// Those that the other daemon does not have.
+    fn own_routes() -> Vec<Route<Self>>;
+
+    /// Given the route and the request's target, what to answer in the handler's place.
+    fn detour(&self, _route: &str, _target: &str) -> Option<HttpResponse> {
+        None
+    }
+
+    fn routes() -> Vec<Route<Self>> {
+        system::common_routes().into_iter().chain(Self::own_routes()).collect()
+    }
 }
 
-impl<A> Router<A> {
+pub struct Router<A> {
+    api: A,
+    routes: Vec<Route<A>>,
+    disabled: Vec<String>,
+}
+
+impl<A: Served> Router<A> {
+    pub fn new(api: A) -> Self {
+        let disabled = api.settings().disabled_endpoints.iter().map(|path| plain(path, A::PROCESS)).collect();
+        let router = Self { api, routes: A::routes(), disabled };
+        for path in router.disabled.iter().filter(|path| router.find(path).is_none()) {
+            tracing::warn!("--firewall_rules names {path:?}, which is not served anyway");
+        }
+        router
+    }
+
     pub async fn respond(self: Rc<Self>, request: HttpRequest, payload: web::Payload) -> HttpResponse {
-        let outcome = match self.find(request.match_info().as_str()) {
-            Some((route, handler)) => {
-                let caller = match authentication::caller(&request, realm_of(route)) {
-                    Ok(caller) => caller,
-                    Err(refusal) => return refusal.into_response(),
-                };
-                let mut exchange = Exchange::new(request, payload);
-                exchange.caller = caller;
-                trace::scoped(
-                    exchange.header("traceparent").and_then(trace::Context::from_traceparent),
-                    handler(&self.api, exchange),
-                )
-                .await
-            }
-            None => Err(ApiError::NotFound(format!("{:?}", request.path())).into()),
-        };
-        let mut response = outcome.unwrap_or_else(HttpError::into_response);
+        let (path, wants_gzip) = (plain(request.match_info().as_str(), A::PROCESS), body::wants_gzip(&request));
+        let outcome = self.dispatch(Exchange::new(request.clone(), payload, path), &request).await;
+        let mut response = body::finish(outcome.unwrap_or_else(HttpError::into_response), wants_gzip).await;
+        tracing::debug!("{} {} is answered with {}", request.method(), request.path(), response.status());
         // Some clients look headers up by their exact spelling.
         response.head_mut().set_camel_case_headers(true);
         response
     }
 
-    /// The route that is the longest prefix of `path`.
-    fn find(&self, path: &str) -> Option<(&'static str, Handler<A>)> {
-        let below = |path: &'_ str, prefix: &str| {
-            path.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-        };
-        let path = if below(path, self.process) { &path[self.process.len()..] } else { path };
-        self.routes.iter().filter(|(route, _)| below(path, route)).max_by_key(|(route, _)| route.len()).copied()
+    async fn dispatch(&self, mut exchange: Exchange, request: &HttpRequest) -> Outcome {
+        match self.admit(&mut exchange, request) {
+            Ok(route) => {
+                let cause = exchange.header("traceparent").and_then(trace::Context::from_traceparent);
+                trace::scoped(cause, (route.handler)(&self.api, exchange)).await
+            }
+            Err(answer) => {
+                exchange.discard_body().await;
+                Ok(*answer)
+            }
+        }
+    }
+
+    /// The route that is to handle the request, or what is answered in its place.
+    fn admit(&self, exchange: &mut Exchange, request: &HttpRequest) -> Result<&Route<A>, Box<HttpResponse>> {
+        let refused = |error: ApiError| Box::new(HttpError::from(error).into_response());
+        let route =
+            self.find(exchange.path()).ok_or_else(|| refused(ApiError::NotFound(format!("{:?}", request.path()))))?;
+        if self.disabled.iter().any(|path| path == route.path || path == exchange.path()) {
+            return Err(refused(ApiError::Forbidden(format!("Endpoint '{}' is disabled", request.path()).into())));
+        }
+        exchange.caller =
+            authentication::caller(request, route.realm).map_err(|refusal| Box::new(refusal.into_response()))?;
+        if let Some(detour) = self.api.detour(route.path, exchange.target()) {
+            return Err(Box::new(detour));
+        }
+        route.rule.check(&self.api.approver(&exchange.caller)).map(|()| route).map_err(refused)
+    }
+
+    /// The route that is the longest prefix of `path`. `/` is no prefix of anything else.
+    fn find(&self, path: &str) -> Option<&Route<A>> {
+        self.routes.iter().filter(|route| below(path, route.path).is_some()).max_by_key(|route| route.path.len())
     }
 }
 
-fn realm_of(route: &str) -> Realm {
-    match route {
-        "/health" | "/version" => Realm::Open,
-        "/api/v1" | "/mesolith/leaks/retry" => Realm::ReadWrite,
-        "/api/v1/scheduler" => Realm::Scheduler,
-        "/api/v1/executor" => Realm::Executor,
-        _ => Realm::ReadOnly,
-    }
+/// What is left of `path` below `prefix`.
+pub fn below<'a>(path: &'a str, prefix: &str) -> Option<&'a str> {
+    path.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// The one spelling of a path: without the process's name, and without doubled or trailing slashes.
+fn plain(path: &str, process: &str) -> String {
+    let mut parts = path.split('/').filter(|part| !part.is_empty()).peekable();
+    parts.next_if_eq(&process);
+    format!("/{}", Vec::from_iter(parts).join("/"))
 }

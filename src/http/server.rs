@@ -16,7 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, Chain, Join, ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::impatient::Impatient;
-use super::routes::Router;
+use super::routes::{Router, Served};
 use super::{agent, browsers, link, master};
 use crate::api::{AgentApi, MasterApi};
 use crate::security::Gate;
@@ -44,7 +44,7 @@ pub async fn serve_agent(listener: TcpListener, api: AgentApi, gate: Gate) {
     serve(listener, agent::router(api), Rc::new(gate), None).await;
 }
 
-async fn serve<A: 'static>(
+async fn serve<A: Served>(
     listener: TcpListener,
     router: Router<A>,
     gate: Rc<Gate>,
@@ -94,7 +94,7 @@ async fn serve<A: 'static>(
     }
 }
 
-async fn respond<A>(
+async fn respond<A: Served>(
     router: Rc<Router<A>>,
     gate: Rc<Gate>,
     request: HttpRequest,

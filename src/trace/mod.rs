@@ -141,6 +141,14 @@ pub struct Recording {
     pub spans: Vec<SpanRecord>,
 }
 
+impl Recording {
+    /// Only the spans that name one of these tasks, each given as its framework's id and its own.
+    pub fn only_about(mut self, tasks: &process::Set<(&str, &str)>) -> Self {
+        self.spans.retain(|span| span.id("framework").zip(span.id("task")).is_some_and(|task| tasks.contains(&task)));
+        self
+    }
+}
+
 /// Which spans are wanted. With no task, all.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Query {

@@ -103,6 +103,8 @@ pub struct Collector {
     may_survey: bool,
     /// Those that were released by then are to go, because of how full the disk was when last measured.
     crowded_out: Option<Timestamp>,
+    /// The age that this came to.
+    longest: Option<Duration>,
     due: Option<Timer>,
     watch: Option<Timer>,
     counters: Counters,
@@ -119,6 +121,7 @@ impl Collector {
             activity: Activity::Recovering,
             may_survey: true,
             crowded_out: None,
+            longest: None,
             due: None,
             watch: None,
             counters: Counters::new(&["path_removals_succeeded", "path_removals_failed"]),
@@ -254,7 +257,7 @@ impl Handle<Measured> for Collector {
         let room = usage.ok().map(|usage| 1.0 - self.config.headroom - usage).filter(|room| room.is_finite());
         let longest = room.map(|room| self.config.delay.min(FOREVER).mul_f64(room.clamp(0.0, 1.0)));
         self.crowded_out = longest.map(|longest| Timestamp(self.cx.node().now().0.saturating_sub(longest)));
-        (self.watch, self.may_survey) = (None, true);
+        (self.watch, self.may_survey, self.longest) = (None, true, longest);
         self.advance();
     }
 }
@@ -264,6 +267,8 @@ impl Handle<GetMetrics> for Collector {
         let mut metrics = Metrics::default();
         metrics.add_counters("gc", &self.counters);
         metrics.set_count("gc/path_removals_pending", self.pending());
+        let longest = self.longest.unwrap_or(self.config.delay);
+        metrics.set("slave/executor_directory_max_allowed_age_secs", longest.as_secs_f64());
         metrics
     }
 }

@@ -116,12 +116,14 @@ impl Agent {
         RunView { framework, task, container, is_abandoned, .. }: &RunView,
     ) -> Option<ExecutorView> {
         task.executor_id().is_none().then_some(())?;
+        let user = task.details.as_ref().and_then(|details| details.user.clone());
         let info = v1::ExecutorInfo {
             executor_id: (&task.id).into(),
             framework_id: Some(framework.id.clone()),
             // Mesos adds the start of the command. We do not keep that, because it may hold a secret.
             name: Some(format!("Command Executor (Task: {})", task.id)),
             source: Some(task.id.to_string()),
+            command: user.map(|user| v1::CommandInfo { user: Some(user), ..v1::CommandInfo::default() }),
             ..v1::ExecutorInfo::default()
         };
         let (framework_id, agent_id, role) = (task.framework_id.clone(), task.agent_id.clone(), task.role.clone());

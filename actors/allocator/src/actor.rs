@@ -2,11 +2,12 @@
 
 use process::time::Instant;
 use process::{Context, Handle, Node, Pid, Recipient, Timer, message};
+use protocol::metrics::{Metrics, Timings};
 
 use crate::books::Books;
 use crate::messages::{
-    Accepted, AgentLedger, Audit, DeactivateFramework, Explain, Freed, Holder, Ledger, Offer, Offers, PutAgent,
-    PutFramework, RemoveAgent, RemoveFramework, Returned, Revive, SetQuotas, SetWeights, Suppress, Withhold,
+    Accepted, AgentLedger, Audit, DeactivateFramework, Explain, Freed, GetMetrics, Holder, Ledger, Offer, Offers,
+    PutAgent, PutFramework, RemoveAgent, RemoveFramework, Returned, Revive, SetQuotas, SetWeights, Suppress, Withhold,
 };
 use crate::{Config, Explanation};
 
@@ -14,8 +15,12 @@ pub struct Allocator {
     cx: Context<Self>,
     master: Recipient<Offers>,
     books: Books,
-    is_round_queued: bool,
+    /// When the next round was called for, if it has been.
+    round_queued: Option<Instant>,
     alarm: Option<Timer>,
+    rounds: usize,
+    round_times: Timings,
+    round_latencies: Timings,
 }
 
 /// Queued behind whatever is in the mailbox, so that a burst of changes shares one round.
@@ -31,14 +36,18 @@ impl Allocator {
             cx,
             master,
             books: Books::new(config),
-            is_round_queued: false,
+            round_queued: None,
             alarm: None,
+            rounds: 0,
+            round_times: Timings::default(),
+            round_latencies: Timings::default(),
         })
     }
 
     fn change<T>(&mut self, change: impl FnOnce(&mut Books) -> T) -> T {
         let value = change(&mut self.books);
-        if self.books.agenda.is_due() && !std::mem::replace(&mut self.is_round_queued, true) {
+        if self.books.agenda.is_due() && self.round_queued.is_none() {
+            self.round_queued = Some(Instant::now());
             self.cx.pid().tell(Allocate);
         }
         let due = self.books.next_wake_up();
@@ -48,7 +57,11 @@ impl Allocator {
         value
     }
 
-    fn send(&mut self, offers: Vec<Offer>) {
+    fn allocate(&mut self, round: impl FnOnce(&mut Books) -> Vec<Offer>) {
+        let began = Instant::now();
+        let offers = round(&mut self.books);
+        self.rounds += 1;
+        self.round_times.record(began.elapsed());
         if !offers.is_empty() {
             self.master.tell(Offers(offers));
         }
@@ -58,17 +71,25 @@ impl Allocator {
 
 impl Handle<Allocate> for Allocator {
     fn handle(&mut self, _: Allocate) {
-        self.is_round_queued = false;
-        let offers = self.books.round();
-        self.send(offers);
+        self.round_queued.take().inspect(|queued| self.round_latencies.record(queued.elapsed()));
+        self.allocate(Books::round);
     }
 }
 
 impl Handle<WakeUp> for Allocator {
     fn handle(&mut self, _: WakeUp) {
         self.alarm = None;
-        let offers = self.books.wake_up(Instant::now());
-        self.send(offers);
+        self.allocate(|books| books.wake_up(Instant::now()));
+    }
+}
+
+impl Handle<GetMetrics> for Allocator {
+    fn handle(&mut self, GetMetrics(approver): GetMetrics) -> Metrics {
+        let mut metrics = self.books.metrics(&approver);
+        metrics.set_count("allocator/mesos/allocation_runs", self.rounds);
+        metrics.add_timings("allocator/mesos/allocation_run_ms", &self.round_times);
+        metrics.add_timings("allocator/mesos/allocation_run_latency_ms", &self.round_latencies);
+        metrics
     }
 }
 

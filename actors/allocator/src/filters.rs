@@ -71,6 +71,12 @@ impl Filters {
         self.by_leaf.values().flat_map(Map::values).map(Vec::len).sum::<usize>().max(self.expiries.len())
     }
 
+    /// How many of a leaf's have not run out.
+    pub fn active(&self, leaf: NodeId) -> usize {
+        let filters = self.by_leaf.get(&leaf).into_iter().flat_map(Map::values).flatten();
+        filters.filter(|filter| filter.expiry.is_some()).count()
+    }
+
     pub fn next_expiry(&self) -> Option<Instant> {
         self.expiries.keys().next().map(|(until, _)| *until)
     }

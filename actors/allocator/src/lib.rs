@@ -11,6 +11,7 @@ mod decision;
 mod explain;
 mod filters;
 pub mod messages;
+mod metrics;
 mod policy;
 mod quota;
 mod round;

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use process::message;
+use protocol::authorization::Approver;
+use protocol::metrics::Metrics;
 use protocol::quota::RoleQuota;
 use protocol::{AgentId, Framework, FrameworkId, Resources, Role, tags, v1};
 
@@ -120,6 +122,9 @@ pub struct SetQuotas(pub Vec<RoleQuota>);
 /// Asks why a framework is not offered more.
 pub struct Explain(pub FrameworkId);
 
+/// Asks for the allocator's metrics, without those of the roles and frameworks that the caller may not view.
+pub struct GetMetrics(pub Approver);
+
 /// Asks for the books, to check them from outside.
 pub struct Audit;
 
@@ -162,5 +167,6 @@ message!(Withhold, about | it | tags!(it.agent_id));
 message!(SetWeights);
 message!(SetQuotas => Vec<Holder>);
 message!(Explain => Explanation);
+message!(GetMetrics => Metrics);
 message!(Audit => Ledger);
 message!(Offers);

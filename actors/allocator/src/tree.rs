@@ -63,6 +63,15 @@ pub struct Room {
     pub guaranteed: Scalar,
 }
 
+/// A role, with what it and all below it hold.
+pub struct Standing<'a> {
+    pub role: &'a Role,
+    /// Dominant, and divided by its weight.
+    pub share: f64,
+    pub allocated: &'a Quantities,
+    pub account: &'a Account,
+}
+
 pub struct Tree {
     nodes: Slab<Node>,
     /// Each role's own node, and its members' if it has any.
@@ -196,6 +205,18 @@ impl Tree {
 
     pub fn role_of(&self, id: NodeId) -> Option<&Role> {
         self.nodes[id].role.as_ref()
+    }
+
+    /// All that is offered or in use.
+    pub fn allocated(&self) -> &Quantities {
+        &self.nodes[ROOT].allocated
+    }
+
+    pub fn standings(&self) -> impl Iterator<Item = Standing<'_>> {
+        self.roles.iter().map(|(role, (id, _))| {
+            let Node { allocated, account, rank, .. } = &self.nodes[*id];
+            Standing { role, share: f64::from_bits(rank.share), allocated, account }
+        })
     }
 
     /// Those that fall short of a guarantee of their own.

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
+use protocol::authorization::Acls;
 use protocol::{Role, v1};
 
 #[derive(Clone, Debug)]
@@ -37,6 +39,9 @@ pub struct Config {
     /// If set, frameworks may use only these roles and `*`.
     pub roles: Option<BTreeSet<Role>>,
     pub root_submissions: bool,
+    pub acls: Arc<Acls>,
+    /// Of the operator API's event stream.
+    pub max_event_subscribers: usize,
     pub max_completed_frameworks: usize,
     pub max_completed_tasks_per_framework: usize,
     pub max_unreachable_tasks_per_framework: usize,
@@ -64,6 +69,8 @@ impl Default for Config {
             require_agent_domain: false,
             roles: None,
             root_submissions: true,
+            acls: Arc::default(),
+            max_event_subscribers: 1000,
             max_completed_frameworks: 50,
             max_completed_tasks_per_framework: 1000,
             max_unreachable_tasks_per_framework: 1000,

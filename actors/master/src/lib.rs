@@ -16,6 +16,7 @@ mod reconcile;
 mod roles;
 pub mod snapshot;
 mod tasks;
+mod watchers;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
@@ -26,7 +27,7 @@ use allocator::messages::SetQuotas;
 use process::store::Store;
 use process::time::Timestamp;
 use process::{Context, Map, Node, Pid};
-use protocol::metrics::Counters;
+use protocol::metrics::{Counters, Tally};
 use protocol::quota::{Quota, RoleQuota};
 use protocol::{FrameworkId, MESOS_VERSION, OfferId, Role, v1};
 use registrar::{Registrar, Registry};
@@ -34,12 +35,15 @@ use registrar::{Registrar, Registry};
 pub use agents::{AgentConnected, AgentOrder, OrderAgent, OrderError};
 pub use config::Config;
 pub use executors::holder_of_executor;
-pub use frameworks::{CallError, Claim, Deactivate, GetSchedulerPid, SchedulerCall, StreamId, Subscribe, Teardown};
+pub use frameworks::{
+    CallError, Claim, Deactivate, FrameworkMetrics, GetSchedulerPid, SchedulerCall, StreamId, Subscribe, Teardown,
+};
 pub use maintenance::{GetMaintenance, Maintain, MaintenanceError};
 pub use metrics::{Count, GetMetrics};
 pub use operations::{Operate, OperateError};
 pub use roles::{Policy, PolicyError, UpdateQuotas, UpdateWeights};
 pub use tasks::holder_of;
+pub use watchers::{Change, Feed, Watch};
 
 pub struct Master {
     cx: Context<Self>,
@@ -58,6 +62,8 @@ pub struct Master {
     intended_quotas: BTreeMap<Role, Quota>,
     serials: Serials,
     counters: Counters,
+    tally: Tally,
+    watchers: watchers::Watchers,
 }
 
 /// The actors of a running master.
@@ -103,6 +109,8 @@ impl Master {
             intended_quotas: quotas,
             serials: Serials::default(),
             counters: Counters::new(metrics::COUNTERS),
+            tally: metrics::empty_tally(),
+            watchers: watchers::Watchers::default(),
             config,
             cx,
         });

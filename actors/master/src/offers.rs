@@ -80,6 +80,7 @@ impl Master {
     pub(crate) fn decline(&mut self, framework_id: &FrameworkId, decline: &call::Decline) {
         for id in &decline.offer_ids {
             if self.frameworks[framework_id].offers.contains(id) {
+                self.frameworks[framework_id].count_offers("declined", 1);
                 self.return_offer(id, refusal(decline.filters));
             }
         }

@@ -1,6 +1,7 @@
 //! Operations after they have been accepted: their feedback, and those that an operator asks for.
 
 use process::{Handle, message};
+use protocol::authorization::Approver;
 use protocol::ids::OperationId;
 use protocol::link::ToAgent;
 use protocol::operation::{Conversion, Operation, OperationKey};
@@ -15,7 +16,7 @@ use crate::agents::Absence;
 use crate::frameworks::{FrameworkState, event_of};
 
 /// An operator's RESERVE_RESOURCES and its like. Offers that hold what it needs are rescinded.
-pub struct Operate(pub AgentId, pub v1::offer::Operation);
+pub struct Operate(pub AgentId, pub v1::offer::Operation, pub Approver);
 message!(Operate => Result<(), OperateError>, about |it| tags!(it.0));
 
 #[derive(Debug, thiserror::Error)]
@@ -23,7 +24,9 @@ pub enum OperateError {
     #[error("agent {0} is not known")]
     UnknownAgent(AgentId),
     #[error("the operation is not valid: {0}")]
-    Invalid(#[from] OperationError),
+    Invalid(OperationError),
+    #[error("the ACLs do not allow this")]
+    Unauthorized,
     #[error("agent {0} is disconnected")]
     Disconnected(AgentId),
     #[error("the operation needs {needed:?}, but only {unused:?} is not in use")]
@@ -31,13 +34,17 @@ pub enum OperateError {
 }
 
 impl Handle<Operate> for Master {
-    fn handle(&mut self, Operate(id, info): Operate) -> Result<(), OperateError> {
+    fn handle(&mut self, Operate(id, info, approver): Operate) -> Result<(), OperateError> {
         let agent = self.agents.known.get(&id).ok_or_else(|| OperateError::UnknownAgent(id.clone()))?;
         let in_use = self.in_use_on(&id);
-        let conversion = convert(&info, &Site { author: None, total: &agent.total, in_use: &|| in_use.clone() })?;
+        let site = Site { author: None, approver: &approver, total: &agent.total, in_use: &|| in_use.clone() };
+        let conversion = convert(&info, &site).map_err(|error| match error {
+            OperationError::Unauthorized => OperateError::Unauthorized,
+            _ => OperateError::Invalid(error),
+        })?;
         let unused = agent.total.clone() - &in_use;
         if !unused.contains(&conversion.consumed) {
-            return Err(OperateError::NotFree { needed: conversion.consumed, unused });
+            return Err(OperateError::NotFree { needed: conversion.consumed, unused: approver.visible(&unused) });
         }
         if !self.agents.is_connected(&id) {
             return Err(OperateError::Disconnected(id));
@@ -123,8 +130,11 @@ impl Master {
     pub(crate) fn operation_ended(&mut self, agent_id: &AgentId, ended: Operation) {
         self.counters.count("messages_operation_status_update");
         let agent = &mut self.agents.known[agent_id];
-        let Some(known) = agent.operations.get_mut(&ended.key).filter(|_| ended.outcome.is_some()) else { return };
-        let was_holding = !known.held().is_empty();
+        let Some(known) = agent.operations.get_mut(&ended.key).filter(|_| ended.outcome.is_some()) else {
+            return self.counters.count("invalid_operation_status_updates");
+        };
+        self.counters.count("valid_operation_status_updates");
+        let (was_holding, was_pending) = (!known.held().is_empty(), known.outcome.is_none());
         (known.outcome, known.conversion.converted) = (ended.outcome, ended.conversion.converted);
         let operation = known.clone();
         if was_holding {
@@ -134,6 +144,9 @@ impl Master {
                 agent.total = total;
             }
             self.restate(agent_id);
+        }
+        if was_pending {
+            self.count_operation(&operation.info, operation.latest_status().state());
         }
         match self.listener_of(&operation) {
             Some(state) => state.send_operation_status(operation.latest_status()),
@@ -160,7 +173,10 @@ impl Master {
                 && uuid.is_some_and(|uuid| uuid.value == call.uuid)
         };
         match home.filter(fits) {
-            Some((agent_id, key)) => self.settle_operation(&agent_id, key),
+            Some((agent_id, key)) => {
+                self.counters.count("valid_operation_status_update_acknowledgements");
+                self.settle_operation(&agent_id, key);
+            }
             None => self.counters.count("invalid_operation_status_update_acknowledgements"),
         }
     }
@@ -217,6 +233,7 @@ impl Master {
         for key in self.agents.known[agent_id].operations.keys().copied().collect::<Vec<_>>() {
             let lost =
                 self.take_operation(agent_id, key).filter(|operation| operation.outcome.is_none() && is_lost(key));
+            lost.as_ref().inspect(|operation| self.count_operation(&operation.info, state));
             if let Some(operation) = lost
                 && let Some(listener) = self.listener_of(&operation)
             {

@@ -9,7 +9,7 @@ use process::{Handle, message};
 use protocol::operation::Operation;
 use protocol::{AgentId, Capability, Executor, Framework, OfferId, Resources, Role, Task, v1};
 
-use crate::agents::{Absence, AgentState, Service};
+use crate::agents::{Absence, AgentState, Agents, Service};
 use crate::frameworks::{FrameworkState, Presence};
 use crate::{Master, Policy, address_of};
 
@@ -79,6 +79,26 @@ pub struct UnreachableView {
     pub since: Timestamp,
 }
 
+impl AgentView {
+    pub(crate) fn of(agents: &Agents, id: &AgentId) -> Self {
+        let agent = &agents.known[id];
+        Self {
+            id: id.clone(),
+            host: agent.host.clone(),
+            connected: agents.is_connected(id),
+            active: agents.is_active(id),
+            deactivated: agents.service_of(id) != Service::Full,
+            drain: agents.service_of(id).drain_info(),
+            drain_started: agent.drain_started,
+            unavailability: agent.unavailability,
+            registered: agent.registered,
+            reregistered: agent.reregistered,
+            total: agent.total.clone(),
+            withheld: agent.withheld(),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct FrameworkView {
     pub framework: Arc<Framework>,
@@ -145,20 +165,8 @@ impl OfferView {
 
 impl Handle<GetSnapshot> for Master {
     fn handle(&mut self, _: GetSnapshot) -> Snapshot {
-        let agents = self.agents.known.iter().map(|(id, agent)| AgentView {
-            id: id.clone(),
-            host: agent.host.clone(),
-            connected: self.agents.is_connected(id),
-            active: self.agents.is_active(id),
-            deactivated: self.agents.service_of(id) != Service::Full,
-            drain: self.agents.service_of(id).drain_info(),
-            drain_started: agent.drain_started,
-            unavailability: agent.unavailability,
-            registered: agent.registered,
-            reregistered: agent.reregistered,
-            total: agent.total.clone(),
-            withheld: agent.withheld(),
-        });
+        self.announce_untold_ends();
+        let agents = self.agents.known.keys().map(|id| AgentView::of(&self.agents, id));
         let awaited = self.agents.absent.values().filter_map(|absence| match absence {
             Absence::Awaited { info, .. } => Some(info.clone()),
             Absence::Unreachable { .. } | Absence::Gone { .. } => None,

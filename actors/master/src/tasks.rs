@@ -15,7 +15,7 @@ use protocol::v1::{self, TaskState, TaskStatus};
 use protocol::{AgentId, FrameworkId, Resources, Role, Task, TaskKey};
 
 use crate::agents::AgentState;
-use crate::{Master, push_bounded};
+use crate::{Change, Master, push_bounded};
 
 pub struct LiveTask {
     pub task: Arc<Task>,
@@ -65,9 +65,16 @@ impl Master {
 
     pub(crate) fn add_task(&mut self, task: Task) {
         self.agents.known[&task.agent_id].tasks.insert(task.key());
-        let state = &mut self.frameworks[&task.framework_id];
+        let (state, task) = (&mut self.frameworks[&task.framework_id], Arc::new(task));
         state.unreachable_tasks.shift_remove(&task.id);
-        state.tasks.insert(task.id.clone(), LiveTask { task: Arc::new(task), kill: None });
+        state.tasks.insert(task.id.clone(), LiveTask { task: task.clone(), kill: None });
+        self.announce_task(Change::TaskAdded, &task);
+    }
+
+    /// For a task whose history has just had a new status.
+    pub(crate) fn note_status(&mut self, task: &Arc<Task>) {
+        task.statuses.last().inspect(|status| self.count_end(&task.framework_id, status));
+        self.announce_task(Change::TaskUpdated, task);
     }
 
     pub(crate) fn launch(&mut self, task: Task, command: v1::CommandInfo, container: Option<Box<v1::ContainerInfo>>) {
@@ -84,9 +91,14 @@ impl Master {
         let live =
             self.task_on(agent_id, &key).filter(|live| live.task.state.is_terminal() || !status.state().is_terminal());
         let Some(live) = live else { return self.counters.count("invalid_status_updates") };
-        let task = Arc::make_mut(&mut live.task);
-        task.advance(status.state());
-        task.record(&status);
+        let is_retry = status.uuid.is_some() && live.task.statuses.last().is_some_and(|last| last.uuid == status.uuid);
+        if !is_retry {
+            let task = Arc::make_mut(&mut live.task);
+            task.advance(status.state());
+            task.record(&status);
+            let task = live.task.clone();
+            self.note_status(&task);
+        }
         self.counters.count("valid_status_updates");
         self.frameworks[&key.0].send_update(status);
     }
@@ -142,6 +154,7 @@ impl Master {
         let withheld = self.agents.known[&holder.agent_id].withheld();
         self.allocator.tell(Freed { holder, resources, withheld });
         self.counters.count(tasks_in(state));
+        self.announce_end_soon(key);
     }
 
     /// Ends a task whose agent will not report on it, and tells its framework, unless that has been told of an end.
@@ -152,6 +165,8 @@ impl Master {
         if !live.task.reported_state().is_terminal() {
             let status = live.task.status(live.task.state, source, now).because(reason, message);
             Arc::make_mut(&mut live.task).record(&status);
+            let task = live.task.clone();
+            self.note_status(&task);
             self.frameworks[&key.0].send_update(status);
         }
         self.complete(key);

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::resources::Format;
 use crate::secrets::Redact;
-use crate::{AgentId, ExecutorId, FrameworkId, Resources, Role, v1};
+use crate::{AgentId, ExecutorId, Framework, FrameworkId, Resources, Role, v1};
 
 /// Names an executor on one agent.
 pub type ExecutorKey = (FrameworkId, ExecutorId);
@@ -32,6 +32,10 @@ impl Executor {
 
     pub fn key(&self) -> ExecutorKey {
         (self.framework_id.clone(), self.id().clone())
+    }
+
+    pub fn user<'a>(&'a self, framework: &'a Framework) -> &'a str {
+        self.info.command.as_ref().and_then(|command| command.user.as_ref()).unwrap_or(&framework.info.user)
     }
 
     /// Mesos's default executor runs task groups. Here the agent does its work.

@@ -61,7 +61,7 @@ impl Task {
             discovery: info.discovery.clone(),
             container: info.container.clone().redacted(),
             kill_policy: info.kill_policy,
-            user: info.command.as_ref().and_then(|command| command.user.clone()),
+            user: info.user().map(str::to_owned),
             limits: info.limits.iter().map(|(name, limit)| (name.clone(), limit.value)).collect(),
             executor_id: info.executor.as_ref().map(|executor| executor.executor_id.clone()),
             health_check: info.health_check.clone(),
@@ -151,6 +151,15 @@ impl Task {
             executor_id: details.executor_id,
             health_check: details.health_check.redacted(),
         }
+    }
+}
+
+impl v1::TaskInfo {
+    /// The user that it or its executor names. With none, it runs as its framework's.
+    #[doc(hidden)]
+    pub fn user(&self) -> Option<&str> {
+        let of_executor = || self.executor.as_ref()?.command.as_ref()?.user.as_deref();
+        self.command.as_ref().and_then(|command| command.user.as_deref()).or_else(of_executor)
     }
 }
 

@@ -64,6 +64,10 @@ pub struct LogFlags {
 }
 
 impl LogFlags {
+    pub fn file(&self, daemon: &str) -> Option<PathBuf> {
+        self.log_dir.as_ref().map(|folder| folder.join(format!("mesolith-{daemon}.log")))
+    }
+
     pub fn start(self, daemon: &str) -> Result<(), DaemonError> {
         let level = match self.logging_level {
             LogLevel::Debug => Level::DEBUG,
@@ -71,7 +75,7 @@ impl LogFlags {
             LogLevel::Warning => Level::WARN,
             LogLevel::Error => Level::ERROR,
         };
-        let file = self.log_dir.map(|folder| folder.join(format!("mesolith-{daemon}.log")));
+        let file = self.file(daemon);
         Logging { level, is_json: self.log_format == "json", to_stderr: !self.quiet, file }.start()
     }
 }

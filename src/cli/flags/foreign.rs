@@ -23,12 +23,10 @@ const fn refused(reason: &'static str, flags: &'static str) -> Group {
     Group { flags, is_refused: true, reason }
 }
 
-const NO_SECURITY: &str = "authentication and authorization are not supported";
 const NO_MODULES: &str = "C++ modules and hooks are not supported";
 const NO_ISOLATION: &str = "this kind of isolation is not supported";
 
 const BOTH: &[Group] = &[
-    refused(NO_SECURITY, "acls firewall_rules"),
     refused(NO_MODULES, "modules modules_dir hooks master_detector http_authenticators=basic"),
     refused("give the address with --ip", "ip_discovery_command"),
     ignored(
@@ -54,7 +52,7 @@ const MASTER: &[Group] = &[
     ),
     ignored(
         "what it configures is not supported",
-        "webui_dir cluster max_executors_per_agent max_operator_event_stream_subscribers publish_per_framework_metrics
+        "webui_dir max_executors_per_agent
          offer_constraints_re2_max_mem offer_constraints_re2_max_program_size",
     ),
 ];
@@ -99,11 +97,22 @@ const AGENT: &[Group] = &[
     ignored("a damaged checkpoint always costs only its own task", "strict=false"),
 ];
 
+fn groups(daemon: &str) -> impl Iterator<Item = &'static Group> + use<> {
+    if daemon == "master" { MASTER } else { AGENT }.iter().chain(BOTH)
+}
+
+/// The flags that ask for what happens anyway, each with the value that does.
+pub fn defaults(daemon: &str) -> impl Iterator<Item = (String, String)> + use<> {
+    groups(daemon).flat_map(|group| group.flags.split_whitespace()).filter_map(|entry| {
+        let mut parts = entry.split('=').map(str::to_owned);
+        parts.next().zip(parts.next())
+    })
+}
+
 /// `None` for a flag that we honour, or that Mesos does not have either.
 pub fn treatment(daemon: &str, flag: &str, value: &str) -> Option<Treatment> {
-    let own = if daemon == "master" { MASTER } else { AGENT };
     let value = if value == "0" { "false" } else { value };
-    own.iter().chain(BOTH).find_map(|group| {
+    groups(daemon).find_map(|group| {
         let entry = group.flags.split_whitespace().find(|entry| entry.split('=').next() == Some(flag))?;
         Some(match entry.split_once('=') {
             Some((_, satisfied)) if satisfied.split('=').any(|each| each.eq_ignore_ascii_case(value)) => {

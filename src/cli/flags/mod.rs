@@ -3,13 +3,15 @@
 //! A flag is `--name=value`, a boolean also `--name` or `--no-name`. `MESOS_NAME` sets one that the command line does
 //! not, and a value of `file://PATH` is that file's content.
 
+mod api;
 mod common;
 mod foreign;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use clap::Command;
+pub use api::ApiFlags;
+use clap::{ArgMatches, Command};
 pub use common::{LogFlags, NetworkFlags};
 
 use self::foreign::Treatment;
@@ -26,6 +28,8 @@ pub enum FlagError {
     File { flag: String, path: String, cause: std::io::Error },
     #[error("--{flag} is refused: {reason}")]
     Refused { flag: String, reason: &'static str },
+    #[error("--{flag}: {cause}")]
+    Json { flag: &'static str, cause: serde_json::Error },
     #[error("--{0} is given twice")]
     Repeated(String),
     #[error("{0:?} is not valid UTF-8")]
@@ -37,6 +41,17 @@ pub struct CommandLine {
     pub words: Vec<OsString>,
     /// One for each flag that means nothing here.
     pub warnings: Vec<String>,
+    /// A daemon's flags, as its API shows them.
+    pub shown: BTreeMap<String, String>,
+}
+
+impl CommandLine {
+    /// Adds the flags that clap has read, with their defaults, to those that it does not know.
+    pub fn complete(&mut self, cli: &Command, matches: &ArgMatches) {
+        let Some((name, matches)) = matches.subcommand() else { return };
+        self.shown.extend(cli.find_subcommand(name).into_iter().flat_map(|daemon| api::values(daemon, matches)));
+        self.shown.iter_mut().for_each(|(flag, value)| *value = api::shown(flag, value));
+    }
 }
 
 pub fn normalise(
@@ -46,7 +61,7 @@ pub fn normalise(
 ) -> Result<CommandLine, FlagError> {
     let name = words.get(1).and_then(|word| word.to_str()).filter(|name| matches!(*name, "master" | "agent"));
     let Some(daemon) = name.and_then(|name| cli.find_subcommand(name)).map(Daemon) else {
-        return Ok(CommandLine { words, warnings: Vec::new() });
+        return Ok(CommandLine { words, ..CommandLine::default() });
     };
     let given = words.split_off(2).into_iter().map(|word| word.into_string().map_err(FlagError::NotText));
     let (mut flags, others) = daemon.read(given.collect::<Result<_, _>>()?)?;
@@ -59,10 +74,11 @@ pub fn normalise(
             flags.insert(name, value.into_string().map_err(FlagError::NotText)?);
         }
     }
-    let mut line = CommandLine { words, warnings: Vec::new() };
+    let mut line = CommandLine { words, warnings: Vec::new(), shown: foreign::defaults(daemon.0.get_name()).collect() };
     // These go first, so that --help is answered whatever else is wrong.
     line.words.extend(others.iter().map(OsString::from));
     for (flag, value) in flags.into_iter().filter(|_| others.is_empty()) {
+        line.shown.insert(flag.clone(), value.clone());
         match foreign::treatment(daemon.0.get_name(), &flag, &value) {
             Some(Treatment::Refused(reason)) => return Err(FlagError::Refused { flag, reason }),
             Some(Treatment::Ignored(reason)) => line.warnings.push(format!("--{flag} has no effect: {reason}")),
@@ -185,6 +201,6 @@ mod tests {
         let (words, warnings) = check("master --webui_dir=/x --authorizers=local", &[]).unwrap();
         assert_eq!((words.as_str(), warnings.len()), ("", 1));
         assert!(check("master --authorizers=custom", &[]).unwrap_err().starts_with("--authorizers is refused"));
-        assert!(check("agent", &[("MESOS_ACLS", "{}")]).unwrap_err().starts_with("--acls is refused"));
+        assert!(check("agent", &[("MESOS_HOOKS", "a")]).unwrap_err().starts_with("--hooks is refused"));
     }
 }

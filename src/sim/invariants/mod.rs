@@ -1,6 +1,7 @@
 //! What must hold in every run. It is all checked from outside the actors, through what they answer and send.
 
 mod books;
+mod events;
 mod promises;
 mod quota;
 mod streams;
@@ -55,8 +56,14 @@ pub async fn checked<T>(world: &Rc<World>, main: impl Future<Output = T>) -> Res
 
 /// An audit costs as much as the cluster is large, so it comes after that much activity, and never on a timer.
 async fn audit_for_ever(world: &World) {
+    let mut mirror = events::Mirror::default();
     loop {
         let size = audit(world).await;
+        if let Some(master) = world.switchboard.master().filter(|_| world.machines.len() <= SMALL && size < 200)
+            && let Err((invariant, detail)) = mirror.check(&master).await
+        {
+            world.watch.violate(invariant, detail);
+        }
         world.watch.after_messages(20 + size * if world.machines.len() <= SMALL && size < 200 { 1 } else { 50 }).await;
     }
 }

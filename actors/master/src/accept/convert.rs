@@ -1,5 +1,6 @@
 //! What the operations other than launches have in common. Each has a file, which checks it and says what it converts.
 
+use protocol::authorization::Approver;
 use protocol::operation::Conversion;
 use protocol::resources::{Kind, Resource, ResourceError, Value};
 use protocol::v1::offer::Operation;
@@ -18,6 +19,8 @@ pub enum OperationError {
     Rule(&'static str),
     #[error("{0}: {1}")]
     About(Resource, &'static str),
+    #[error("the ACLs do not allow it")]
+    Unauthorized,
     #[error("it needs {needed:?}, but only {left:?} is left")]
     Lacks { needed: Resources, left: Resources },
 }
@@ -26,6 +29,7 @@ pub enum OperationError {
 pub struct Site<'a> {
     /// The framework, and the role of its offer. `None` for an operator.
     pub author: Option<(&'a Framework, &'a Role)>,
+    pub approver: &'a Approver,
     pub total: &'a Resources,
     pub in_use: &'a dyn Fn() -> Resources,
 }
@@ -43,7 +47,8 @@ pub fn convert(operation: &Operation, site: &Site<'_>) -> Result<Conversion, Ope
         Type::DestroyDisk => operation.destroy_disk.as_deref().map(|it| destroy_disk::convert(it, site)),
         Type::Unknown | Type::Launch | Type::LaunchGroup => None,
     };
-    converted.ok_or(OperationError::Shapeless)?
+    let conversion = converted.ok_or(OperationError::Shapeless)??;
+    site.approver.may_convert(operation, &conversion).then_some(conversion).ok_or(OperationError::Unauthorized)
 }
 
 pub fn require(holds: bool, rule: &'static str) -> Result<(), OperationError> {
@@ -79,11 +84,9 @@ impl Site<'_> {
             .ok_or(OperationError::Rule("it needs an amount of more than zero"))
     }
 
-    /// A framework that has a principal acts in that name only.
+    /// Whoever has a principal acts in that name only.
     pub fn is_in_own_name(&self, principal: Option<&String>) -> bool {
-        self.author
-            .and_then(|(framework, _)| framework.info.principal.as_ref())
-            .is_none_or(|own| Some(own) == principal)
+        self.approver.principal().is_none_or(|own| Some(own) == principal)
     }
 }
 

@@ -26,7 +26,7 @@ pub fn convert(create: &Create, site: &Site<'_>) -> Result<Conversion, Operation
     each(&converted, "the framework lacks the SHARED_RESOURCES capability", |kind| {
         !kind.shared || site.author.is_none_or(|(framework, _)| framework.capabilities.has(Capability::SharedResources))
     })?;
-    each(&converted, "the volume is not in the name of the framework's principal", |kind| {
+    each(&converted, "the volume is not in the name of the caller's principal", |kind| {
         site.is_in_own_name(kind.disk.as_ref().and_then(|disk| disk.creator.0.as_ref()))
     })?;
     check_ids(site.total, &converted)?;

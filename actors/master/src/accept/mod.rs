@@ -24,6 +24,7 @@ use std::time::Duration;
 use allocator::messages::{Accepted, AgentChange, Holder};
 use process::Set;
 use process::trace::Outcome;
+use protocol::authorization::Approver;
 use protocol::metrics::tasks_in;
 use protocol::v1::offer::Operation;
 use protocol::v1::offer::operation::Type;
@@ -63,7 +64,10 @@ impl Master {
         let offered: Resources = offers.iter().map(|offer| &offer.resources).sum();
 
         let (state, agent_id) = (&self.frameworks[framework_id], &holder.agent_id);
+        state.count_offers("accepted", offers.len());
+        operations.iter().for_each(|operation| state.count("operations", operation.r#type().as_str_name()));
         let scene = Scene {
+            approver: &Approver::of_framework(&self.config.acls, &state.framework),
             framework: &state.framework,
             holder: &holder,
             total: &self.agents.known[agent_id].total,
@@ -116,6 +120,7 @@ impl Master {
     ) {
         let message = format!("{} was dropped: {cause}", info.r#type().as_str_name());
         tracing::warn!("an operation of framework {framework_id}: {message}");
+        self.count_operation(info, OperationState::OperationError);
         if info.id.is_some() {
             let (operation_id, state) = (info.id.clone(), OperationState::OperationError.into());
             let status = OperationStatus {
@@ -188,6 +193,7 @@ impl Master {
         let framework = &self.frameworks[framework_id];
         let state = framework.framework.capabilities.understood(state);
         let status = TaskStatus::new(task_id, state, Source::Master, self.now()).because(reason, message);
+        self.count_end(framework_id, &status);
         framework.send_update(TaskStatus { agent_id: Some(agent_id), ..status });
         self.counters.count(tasks_in(state));
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use allocator::messages::Holder;
 use process::{Map, Set};
+use protocol::authorization::Approver;
 use protocol::ids::OperationId;
 use protocol::link::Assignment;
 use protocol::operation::{Conversion, is_speculative};
@@ -21,6 +22,7 @@ use crate::executors::Executors;
 /// What the operations are checked against.
 pub struct Scene<'a> {
     pub framework: &'a Framework,
+    pub approver: &'a Approver,
     pub holder: &'a Holder,
     pub total: &'a Resources,
     /// `None` if the agent cannot run any.
@@ -130,6 +132,11 @@ impl Plan {
     }
 
     pub fn refuse(&mut self, info: &v1::TaskInfo, reason: Reason, error: &TaskError) {
+        let reason = match (error.is_unauthorized(), reason) {
+            (true, Reason::TaskGroupInvalid) => Reason::TaskGroupUnauthorized,
+            (true, _) => Reason::TaskUnauthorized,
+            (false, reason) => reason,
+        };
         self.steps.push(Step::RefuseTask(TaskRefusal::new(info, error.state(), reason, error)));
     }
 
@@ -145,7 +152,8 @@ impl Plan {
             "its id is that of an operation which is not yet acknowledged",
         )?;
         let in_use = || (scene.in_use)() + &self.used;
-        let site = Site { author: Some((scene.framework, &scene.holder.role)), total: &self.total, in_use: &in_use };
+        let author = Some((scene.framework, &scene.holder.role));
+        let site = Site { author, approver: scene.approver, total: &self.total, in_use: &in_use };
         let conversion = convert::convert(operation, &site)?;
         let Conversion { consumed, converted } = &conversion;
         if !self.remaining.contains(consumed) {

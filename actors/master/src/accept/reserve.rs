@@ -15,7 +15,7 @@ pub fn convert(reserve: &Reserve, site: &Site<'_>) -> Result<Conversion, Operati
     each(&converted, "it is reserved for another role than the offer's", |kind| {
         site.author.is_none_or(|(_, role)| kind.reserved_for() == Some(role))
     })?;
-    each(&converted, "its reservation is not in the name of the framework's principal", |kind| {
+    each(&converted, "its reservation is not in the name of the caller's principal", |kind| {
         site.is_in_own_name(kind.reservations.last().and_then(|last| last.principal.as_ref()))
     })?;
     let consumed =

@@ -13,6 +13,8 @@ use super::plan::{IdUse, Plan, Scene};
 pub enum TaskError {
     #[error("'{0}' {1}")]
     Id(&'static str, IdError),
+    #[error("Not authorized to launch as user {0:?}")]
+    Unauthorized(String),
     #[error("Task has duplicate ID")]
     Duplicate,
     #[error("An earlier {0} with this ID is still being killed on the agent")]
@@ -32,6 +34,13 @@ pub enum TaskError {
 }
 
 impl TaskError {
+    pub fn is_unauthorized(&self) -> bool {
+        match self {
+            Self::InGroup(_, cause) => cause.is_unauthorized(),
+            _ => matches!(self, Self::Unauthorized(_)),
+        }
+    }
+
     /// The same task will be fine once its namesake is gone, so that must not be called an error.
     pub fn state(&self) -> TaskState {
         match self {
@@ -43,6 +52,9 @@ impl TaskError {
 }
 
 pub fn check(info: &TaskInfo, resources: &Resources, plan: &Plan, scene: &Scene<'_>) -> Result<(), TaskError> {
+    if !scene.approver.may_run(scene.framework, info) {
+        return Err(TaskError::Unauthorized(info.user().unwrap_or(&scene.framework.info.user).to_owned()));
+    }
     ids::validate(info.task_id.as_str()).map_err(|error| TaskError::Id("task_id", error))?;
     match (scene.id_use)(&info.task_id) {
         IdUse::Dying => return Err(TaskError::Dying("task")),

@@ -64,6 +64,7 @@ fn fold(operations: &[Value]) -> Plan {
     let id_use = |id: &TaskId| if id.as_str() == "live" { IdUse::Live } else { IdUse::Free };
     let scene = Scene {
         framework: &framework,
+        approver: &Default::default(),
         holder: &holder,
         total: &offer(),
         executors: Some(&Default::default()),

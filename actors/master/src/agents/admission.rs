@@ -25,7 +25,8 @@ pub(super) struct Applicant {
 
 impl Master {
     pub(super) fn register(&mut self, connection: ConnectionId, mut registration: Registration) {
-        if let Some(cause) = self.objection_to(&registration) {
+        if let Some(cause) = self.objection_to(&registration).or(self.agents.refusal_of_acls(connection, &registration))
+        {
             tracing::warn!("refused the agent at {}: {cause}", registration.address);
             let closed = self.agents.connections.swap_remove(&connection);
             return closed.into_iter().for_each(|link| link.outbox.send(ToAgent::Refused { cause: cause.to_owned() }));
@@ -158,7 +159,8 @@ impl Master {
             operations: BTreeMap::new(),
         };
         let mut has_restarted = true;
-        if self.agents.known.contains_key(id) {
+        let was_seated = self.agents.known.contains_key(id);
+        if was_seated {
             self.rescind_all_on(id);
         }
         if let Some(former) = self.agents.known.swap_remove(id) {
@@ -169,6 +171,9 @@ impl Master {
             agent.drain_started = former.drain_started;
         }
         self.agents.known.insert(id.clone(), agent);
+        if !was_seated {
+            self.announce_agent(id);
+        }
 
         frameworks.into_iter().for_each(|framework| self.adopt_framework(id, framework));
         self.adopt_operations(id, operations);
@@ -193,6 +198,7 @@ impl Master {
             None if self.is_completed(&framework.id) => {}
             None => {
                 self.recover_framework(framework.clone());
+                self.announce_framework(&framework.id);
                 self.allocator.tell(PutFramework { framework, active: false, wishes: Wishes::default() });
             }
         }

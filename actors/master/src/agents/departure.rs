@@ -15,7 +15,7 @@ use protocol::{AgentId, Capability, Framework, Task, TaskKey};
 use super::standing::Step;
 use super::{Abandoned, Absence, ConnectionId};
 use crate::frameworks::event_of;
-use crate::{Master, push_bounded};
+use crate::{Change, Master, push_bounded};
 
 /// Why the registry forgets an agent. Unlike one that is gone, it may register again.
 #[derive(Clone, Copy)]
@@ -128,6 +128,7 @@ impl Master {
             tasks.iter().for_each(|key| dispose(self, key));
             self.give_up_operations(id, operations, |_| true);
             self.allocator.tell(RemoveAgent(id.clone()));
+            self.watchers.tell(|| Change::AgentRemoved(id.clone()));
         } else if !matches!(self.agents.absent.get(id), Some(Absence::Awaited { .. })) {
             return;
         }
@@ -174,10 +175,12 @@ impl Master {
         if task.state == TaskState::TaskLost {
             self.counters.count("tasks_lost");
         }
-        state.unreachable_tasks.insert(key.1.clone(), Arc::new(task));
+        let task = Arc::new(task);
+        state.unreachable_tasks.insert(key.1.clone(), task.clone());
         if state.unreachable_tasks.len() > self.config.max_unreachable_tasks_per_framework {
             state.unreachable_tasks.shift_remove_index(0);
         }
+        self.note_status(&task);
     }
 
     /// Completes the tasks that are listed as unreachable on an agent, each with its `last_word`. Returns their keys.
@@ -186,7 +189,7 @@ impl Master {
         id: &AgentId,
         last_word: impl Fn(&Framework, &Task, Timestamp) -> Option<TaskStatus>,
     ) -> Vec<TaskKey> {
-        let (now, mut ended) = (self.now(), Vec::new());
+        let (now, mut ended, mut told) = (self.now(), Vec::new(), Vec::new());
         for state in self.frameworks.values_mut() {
             let gone: Vec<_> = state.unreachable_tasks.extract_if(.., |_, task| task.agent_id == *id).collect();
             for mut task in gone.into_iter().map(|(_, task)| Arc::unwrap_or_clone(task)) {
@@ -197,11 +200,13 @@ impl Master {
                     task.advance(status.state());
                     task.record(&status);
                     state.send_update(status);
+                    told.push(Arc::new(task.clone()));
                 }
                 ended.push(task.key());
                 push_bounded(&mut state.completed_tasks, Arc::new(task), self.config.max_completed_tasks_per_framework);
             }
         }
+        told.iter().for_each(|task| self.note_status(task));
         ended
     }
 }

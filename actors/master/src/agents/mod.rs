@@ -17,7 +17,8 @@ use process::link::{Link, LinkEvent, Outbox};
 use process::time::{Instant, Timestamp};
 use process::trace::Tags;
 use process::{Guard, Handle, Map, Message, Set, Timer, message};
-use protocol::link::{ToAgent, ToMaster};
+use protocol::authorization::Approver;
+use protocol::link::{Registration, ToAgent, ToMaster};
 use protocol::operation::{Operation, OperationKey};
 use protocol::{AgentId, Executor, OfferId, Resources, TaskKey, v1};
 
@@ -100,6 +101,7 @@ struct Connection {
     outbox: Outbox<ToAgent>,
     _reader: Guard,
     opened: Instant,
+    approver: Approver,
     /// Set once it has been admitted.
     agent_id: Option<AgentId>,
 }
@@ -121,6 +123,18 @@ impl AgentState {
 impl Agents {
     fn connection_of(&self, id: &AgentId) -> Option<&Connection> {
         self.connections.get(&self.known.get(id)?.connection)
+    }
+
+    fn refusal_of_acls(
+        &self,
+        connection: ConnectionId,
+        Registration { info, .. }: &Registration,
+    ) -> Option<&'static str> {
+        let declared = Resources::from_wire(&info.resources).unwrap_or_default();
+        let may_bring = self.connections.get(&connection)?.approver.may_bring(&declared);
+        (!may_bring).then_some(
+            "it is not authorized for the reservations in its --resources; see 'reserve_resources' in the ACLs",
+        )
     }
 
     pub fn is_connected(&self, id: &AgentId) -> bool {
@@ -145,7 +159,7 @@ impl Agents {
 }
 
 /// An agent has opened a link.
-pub struct AgentConnected(pub Link<ToAgent, ToMaster>);
+pub struct AgentConnected(pub Link<ToAgent, ToMaster>, pub Approver);
 message!(AgentConnected);
 
 struct FromAgent(ConnectionId, LinkEvent<ToMaster>);
@@ -163,12 +177,12 @@ impl Message for FromAgent {
 }
 
 impl Handle<AgentConnected> for Master {
-    fn handle(&mut self, AgentConnected(Link { outbox, inbox }): AgentConnected) {
+    fn handle(&mut self, AgentConnected(Link { outbox, inbox }, approver): AgentConnected) {
         let id = take_next(&mut self.serials.connection);
         let reader = self.cx.attach(inbox, move |event| FromAgent(id, event));
         self.agents
             .connections
-            .insert(id, Connection { outbox, _reader: reader, opened: Instant::now(), agent_id: None });
+            .insert(id, Connection { outbox, _reader: reader, opened: Instant::now(), approver, agent_id: None });
     }
 }
 

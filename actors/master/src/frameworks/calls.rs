@@ -19,6 +19,8 @@ const UUID_BYTES: usize = 16;
 pub struct SchedulerCall {
     pub call: Call,
     pub stream_id: Option<StreamId>,
+    /// Whom the caller has authenticated as.
+    pub principal: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +35,10 @@ pub enum CallError {
     NotSubscribed(FrameworkId),
     #[error("the 'Mesos-Stream-Id' header is missing, or is not that of the framework's current subscription")]
     WrongStream,
+    #[error("the authenticated principal is not the framework's")]
+    WrongPrincipal,
+    #[error("the ACLs do not allow this")]
+    Unauthorized,
     #[error(transparent)]
     Terms(#[from] TermsError),
     #[error("{0} is not supported")]
@@ -63,17 +69,21 @@ impl SchedulerCall {
 }
 
 impl Handle<SchedulerCall> for Master {
-    fn handle(&mut self, SchedulerCall { mut call, stream_id }: SchedulerCall) -> Result<(), CallError> {
+    fn handle(&mut self, SchedulerCall { mut call, stream_id, principal }: SchedulerCall) -> Result<(), CallError> {
         if call.r#type != Some(call.r#type().into()) {
             return Err(CallError::Missing("type"));
         }
         let id = required(call.framework_id.take(), "framework_id")?;
         self.cut_off_if_stalled(&id);
         let state = self.frameworks.get(&id).ok_or_else(|| CallError::UnknownFramework(id.clone()))?;
+        if principal.is_some() && principal != state.framework.info.principal {
+            return Err(CallError::WrongPrincipal);
+        }
         let stream = state.stream().ok_or_else(|| CallError::NotSubscribed(id.clone()))?;
         if stream_id.as_ref() != Some(&stream.id) {
             return Err(CallError::WrongStream);
         }
+        state.count("calls", call.r#type().as_str_name());
         self.counters.count(counter_of(call.r#type()));
         self.dispatch(id, call)
     }
@@ -123,7 +133,11 @@ impl Master {
                 self.reconcile_operations(&id, required(call.reconcile_operations, "reconcile_operations")?.operations);
             }
             Type::UpdateFramework => {
-                self.update_framework(&id, *required(call.update_framework, "update_framework")?)?
+                let updated = self.update_framework(&id, *required(call.update_framework, "update_framework")?);
+                updated.map_err(|error| match error {
+                    TermsError::Unauthorized(_) => CallError::Unauthorized,
+                    _ => error.into(),
+                })?;
             }
             // Mesos's allocator ignores requests too.
             Type::Request => drop(required(call.request, "request")?),

@@ -1,6 +1,7 @@
 //! Frameworks: what the master keeps of each, and the stream of events that it sends them.
 
 mod calls;
+pub mod metrics;
 mod pids;
 mod subscription;
 mod terms;
@@ -12,6 +13,7 @@ use process::link::Outbox;
 use process::time::Timestamp;
 use process::{Guard, Map, Set, Timer};
 use protocol::ids::OperationId;
+use protocol::metrics::Tally;
 use protocol::operation::OperationKey;
 use protocol::v1::TaskStatus;
 use protocol::v1::scheduler::Event;
@@ -20,6 +22,7 @@ use protocol::v1::scheduler::event::{self, Type};
 use protocol::{AgentId, Framework, OfferId, Task, TaskId};
 
 pub use calls::{CallError, SchedulerCall};
+pub use metrics::FrameworkMetrics;
 pub use pids::{Claim, Deactivate, GetSchedulerPid};
 pub use subscription::{StreamId, Subscribe, Teardown};
 
@@ -47,6 +50,9 @@ pub struct FrameworkState {
     pub completed_tasks: VecDeque<Arc<Task>>,
     /// Of tasks that may be on agents that are not back yet, each with the agent that the call named.
     pub waiting_kills: Map<TaskId, (Option<AgentId>, Kill)>,
+    /// Whether the event stream has had it.
+    pub is_announced: bool,
+    tally: Tally,
 }
 
 pub enum Presence {
@@ -82,6 +88,8 @@ impl FrameworkState {
             unreachable_tasks: Map::default(),
             completed_tasks: VecDeque::new(),
             waiting_kills: Map::default(),
+            is_announced: false,
+            tally: Tally::default(),
         }
     }
 
@@ -110,6 +118,7 @@ impl FrameworkState {
     /// Sends an event, if the framework is there to hear it.
     pub fn send(&self, event: Event) {
         if let Some(stream) = self.stream() {
+            self.count_event(&event);
             stream.outbox.send(event);
         }
     }

@@ -49,6 +49,7 @@ impl Handle<Deactivate> for Master {
         }
         self.allocator.tell(DeactivateFramework(id.clone()));
         self.rescind_all_of(&id);
+        self.announce_framework(&id);
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use allocator::messages::{DeactivateFramework, PutFramework, RemoveFramework};
 use process::link::{self, Link, Silence};
 use process::{Handle, Set, message};
+use protocol::authorization::{Action, Approver};
 use protocol::link::ToAgent;
 use protocol::v1::TaskState;
 use protocol::v1::scheduler::event::{self, Type};
@@ -15,7 +16,7 @@ use protocol::{Framework, FrameworkId, Task, tags};
 use super::terms::{self, Terms, TermsError};
 use super::{CallError, Claim, FrameworkState, Presence, Stream, error_event, event_of};
 use crate::snapshot::FrameworkView;
-use crate::{Master, push_bounded, take_next};
+use crate::{Change, Master, push_bounded, take_next};
 
 /// A framework that cannot fail over must still have time to find a new master.
 const LEAST_AFTER_RESTART: std::time::Duration = std::time::Duration::from_secs(600);
@@ -26,7 +27,7 @@ pub type StreamId = String;
 /// Opens a stream of events. A subscription that is refused gets one ERROR event, and then the stream ends.
 pub struct Subscribe(pub call::Subscribe, pub Option<Claim>);
 /// An operator ends a framework.
-pub struct Teardown(pub FrameworkId);
+pub struct Teardown(pub FrameworkId, pub Approver);
 struct StreamClosed(FrameworkId, StreamId);
 struct Heartbeat(FrameworkId);
 struct FailoverTimedOut(FrameworkId);
@@ -52,8 +53,11 @@ impl Handle<Subscribe> for Master {
 }
 
 impl Handle<Teardown> for Master {
-    fn handle(&mut self, Teardown(id): Teardown) -> Result<(), CallError> {
+    fn handle(&mut self, Teardown(id, approver): Teardown) -> Result<(), CallError> {
         let state = self.frameworks.get(&id).ok_or_else(|| CallError::UnknownFramework(id.clone()))?;
+        if !approver.may_on_optional(Action::TeardownFramework, state.framework.info.principal.as_deref()) {
+            return Err(CallError::Unauthorized);
+        }
         state.send(error_event(TermsError::Removed.to_string()));
         self.remove_framework(&id, "an operator tore it down");
         Ok(())
@@ -71,8 +75,9 @@ impl Handle<StreamClosed> for Master {
 impl Handle<Heartbeat> for Master {
     fn handle(&mut self, Heartbeat(id): Heartbeat) {
         self.cut_off_if_stalled(&id);
-        if let Some(Presence::Connected(stream)) = self.frameworks.get_mut(&id).map(|state| &mut state.presence) {
-            stream.outbox.send(event_of(Type::Heartbeat));
+        let Some(state) = self.frameworks.get_mut(&id) else { return };
+        state.send(event_of(Type::Heartbeat));
+        if let Presence::Connected(stream) = &mut state.presence {
             stream.heartbeat = self.cx.after(self.config.heartbeat_interval, Heartbeat(id));
         }
     }
@@ -125,9 +130,6 @@ impl Master {
             heartbeat_interval_seconds: Some(self.config.heartbeat_interval.as_secs_f64()),
             master_info: Some(self.info.clone()),
         };
-        link.outbox.send(Event { subscribed: Some(subscribed), ..event_of(Type::Subscribed) });
-        // Some clients see an event only once the next one begins.
-        link.outbox.send(event_of(Type::Heartbeat));
         let closed = (id.clone(), stream_id.clone());
         state.presence = Presence::Connected(Stream {
             id: stream_id,
@@ -136,6 +138,10 @@ impl Master {
             _watcher: self.cx.attach(link.inbox, move |_| StreamClosed(closed.0.clone(), closed.1.clone())),
             heartbeat: self.cx.after(self.config.heartbeat_interval, Heartbeat(id.clone())),
         });
+        state.send(Event { subscribed: Some(subscribed), ..event_of(Type::Subscribed) });
+        // Some clients see an event only once the next one begins.
+        state.send(event_of(Type::Heartbeat));
+        state.count("calls", call::Type::Subscribe.as_str_name());
         if remembers_offers {
             self.rescind_all_of(&id);
         }
@@ -162,6 +168,7 @@ impl Master {
         let for_former_roles: Vec<_> = offers.cloned().collect();
         for_former_roles.iter().for_each(|offer| self.rescind(offer));
         agents.iter().for_each(|agent| self.agents.send(agent, ToAgent::FrameworkUpdated(framework.clone())));
+        self.announce_framework(&framework.id);
         self.allocator.tell(PutFramework { framework, active, wishes });
     }
 
@@ -177,6 +184,7 @@ impl Master {
         let failover = self.cx.after(state.framework.failover_timeout, FailoverTimedOut(id.clone()));
         state.presence = Presence::Disconnected { _failover: failover };
         self.take_back_offers(id);
+        self.announce_framework(id);
     }
 
     fn take_back_offers(&mut self, id: &FrameworkId) {
@@ -214,6 +222,7 @@ impl Master {
         self.maintenance.forget_answers_of(id);
         if let Some(state) = self.frameworks.swap_remove(id) {
             let view = FrameworkView { unregistered: Some(self.now()), recovered: false, ..FrameworkView::of(&state) };
+            self.watchers.tell(|| Change::FrameworkRemoved(state.framework.clone()));
             push_bounded(&mut self.completed_frameworks, view, self.config.max_completed_frameworks);
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use allocator::Minimum;
 use allocator::messages::Wishes;
+use protocol::authorization::Approver;
 use protocol::resources::ResourceError;
 use protocol::v1::scheduler::OfferConstraints;
 use protocol::{Framework, FrameworkError, Quantities, Role, RoleError, v1};
@@ -23,6 +24,8 @@ pub enum TermsError {
     ForeignRole(Role),
     #[error("user 'root' may not run frameworks, because the master has --no-root_submissions")]
     Root,
+    #[error("Not authorized to register a framework with the roles {:?}", Vec::from_iter(.0.iter().map(Role::as_str)))]
+    Unauthorized(BTreeSet<Role>),
     #[error("'FrameworkInfo.offer_filters': {0}")]
     Minimum(#[from] ResourceError),
     #[error("'FrameworkInfo.offer_filters' has an empty set of quantities")]
@@ -57,6 +60,9 @@ impl Terms {
         }
         if framework.info.user == "root" && !config.root_submissions {
             return Err(TermsError::Root);
+        }
+        if !Approver::of_framework(&config.acls, &framework).may_register(&framework) {
+            return Err(TermsError::Unauthorized(framework.roles));
         }
         let mut wishes = Wishes { suppressed: own_roles(&framework, suppressed)?, ..Wishes::default() };
         for (role, filters) in &framework.info.offer_filters {
