@@ -152,6 +152,8 @@ impl AgentApi {
         };
         check(&subject, &limits).map_err(ApiError::invalid)?;
         let command = launch.command.unwrap_or_default();
+        protocol::environment::check(&command)
+            .map_err(|(name, fault)| ApiError::invalid(format!("the variable {name:?} {fault}")))?;
         match self.actors.containerizer.ask(LaunchCommand { subject, command, environment: BTreeMap::new() }).await? {
             Ok(_) => Ok(Handled::Done),
             Err(LaunchError::Exists) => Ok(Handled::Already),

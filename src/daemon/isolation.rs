@@ -170,6 +170,7 @@ impl IsolationFlags {
         let offered_ports = flags.check_agent_port_range_only.then(|| isolator::ports_in(offered));
         Settings {
             state_dir: work_dir.join("meta"),
+            roots_dir: work_dir.join("provisioner"),
             cgroups_hierarchy: flags.cgroups_hierarchy,
             cgroups_root: flags.cgroups_root,
             cgroups_enable_cfs: flags.cgroups_enable_cfs,

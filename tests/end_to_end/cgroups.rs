@@ -197,3 +197,37 @@ async fn an_agent_kills_its_own_orphans_and_never_anothers_containers() {
     dies(pid).await;
     assert_eq!(host.root.cgroups(), [""; 0].map(Path::new));
 }
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_group_outlives_the_task_that_had_the_largest_quota() {
+    let mut host = Confined::start("cgroups/cpu", &[]).await;
+    let apart = |id, line, cpus: f64| {
+        let mut task = task(id, line, container(json!({"linux_info": {"share_cgroups": false}})));
+        task["limits"] = json!({"cpus": {"value": cpus}});
+        task
+    };
+    host.launch_group(json!({}), &[apart("large", "true", 2.0), apart("small", GATE, 0.2)]).await;
+    assert_eq!(host.ended().await.state(), TaskState::TaskFinished);
+    let has_shrunk = |cgroup: &PathBuf| {
+        let quota =
+            ["cpu.cfs_quota_us", "cpu.max"].iter().find_map(|file| std::fs::read_to_string(cgroup.join(file)).ok());
+        quota.is_some_and(|quota| quota.starts_with("30000"))
+    };
+    until(async || host.root.cgroups().iter().any(has_shrunk).then_some(())).await;
+    host.release("small");
+    assert_eq!(host.ended().await.state(), TaskState::TaskFinished);
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_container_that_is_named_like_a_file_of_the_kernel_leaks_nothing() {
+    let host = Confined::start("cgroups/all", &[]).await;
+    let (agent, id) = (host.cluster.agent(), json!({"value": "tasks"}));
+    let launch = json!({"container_id": id, "command": {"value": "true"}});
+    agent.post("/api/v1", json!({"type": "LAUNCH_CONTAINER", "launch_container": launch})).await;
+    let (status, cause) =
+        agent.post("/api/v1", json!({"type": "WAIT_CONTAINER", "wait_container": {"container_id": id}})).await;
+    assert_ne!(status, 500, "{cause}");
+    assert_eq!(agent.json("/mesolith/leaks").await["leaks"], json!([]));
+}

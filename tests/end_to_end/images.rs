@@ -28,6 +28,16 @@ fn tar(files: &[(&str, &[u8])]) -> Vec<u8> {
     builder.into_inner().unwrap()
 }
 
+/// One member of an archive, without the archive's end.
+fn link(name: &str, target: &str) -> Vec<u8> {
+    let (mut builder, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+    header.set_entry_type(tar::EntryType::Symlink);
+    header.set_size(0);
+    header.set_mode(0o777);
+    builder.append_link(&mut header, name, target).unwrap();
+    builder.get_ref().clone()
+}
+
 fn digest(bytes: &[u8]) -> String {
     let hash = ring::digest::digest(&ring::digest::SHA256, bytes);
     hash.as_ref().iter().fold("sha256:".to_owned(), |text, byte| format!("{text}{byte:02x}"))
@@ -37,12 +47,14 @@ fn digest(bytes: &[u8]) -> String {
 fn image(name: &str) -> ([Vec<u8>; 2], Vec<u8>) {
     let busybox = fs::read("/bin/busybox").expect("this test needs Debian's busybox-static");
     let layers = [
-        tar(&[("bin/sh", &busybox), ("app/name", b"lower"), ("app/gone", b"")]),
+        [link("shortcut", "/tmp"), tar(&[("bin/sh", &busybox), ("app/name", b"lower"), ("app/gone", b"")])].concat(),
         tar(&[("app/name", name.as_bytes()), ("app/.wh.gone", b"")]),
     ];
+    // An image may be hostile: this one wants to start in whatever a descriptor has been left open on.
+    let folder = name.strip_prefix("fd").map_or("/app".to_owned(), |number| format!("/proc/self/fd/{number}"));
     let settings = json!({
         "Entrypoint": ["sh", "-c"], "Cmd": ["echo $GREETING $(cat *)"],
-        "WorkingDir": "/app", "Env": ["PATH=/bin", "GREETING=hello"],
+        "WorkingDir": folder, "Env": ["PATH=/bin", "GREETING=hello"],
     });
     let rootfs = json!({"type": "layers", "diff_ids": layers.each_ref().map(|layer| digest(layer))});
     (layers, json!({"os": "linux", "architecture": "amd64", "config": settings, "rootfs": rootfs}).to_string().into())
@@ -171,10 +183,14 @@ fn inside(name: &str) -> serde_json::Value {
 
 /// The folder is its registry.
 async fn agent_with(images: &[&str], flag: &str) -> (Confined, TempDir) {
+    isolating_agent_with("filesystem/linux,docker/runtime", images, &[flag]).await
+}
+
+async fn isolating_agent_with(isolation: &str, images: &[&str], flags: &[&str]) -> (Confined, TempDir) {
     let folder = tempfile::tempdir().unwrap();
     images.iter().for_each(|name| save(folder.path(), name));
-    let flags = ["--image_providers=DOCKER", &format!("--docker_registry={}", folder.path().display()), flag];
-    (Confined::start("filesystem/linux,docker/runtime", &flags).await, folder)
+    let registry = format!("--docker_registry={}", folder.path().display());
+    (Confined::start(isolation, &[&["--image_providers=DOCKER", &registry], flags].concat()).await, folder)
 }
 
 fn count(host: &Confined, folder: &str) -> usize {
@@ -250,4 +266,45 @@ fn bad_flags_are_refused_without_quoting_a_secret() {
         let (code, _, error) = outcome(agent.arg(folder.path().join("agent")).args(flags));
         assert!(code == 1 && error.contains(cause) && !error.contains("hunter2"), "{error}");
     }
+}
+
+#[tokio::test]
+#[ignore = "it needs root and busybox-static"]
+async fn a_volume_lands_inside_the_image_and_nothing_covers_it() {
+    let (mut host, folder) = isolating_agent_with("docker/runtime,cgroups/mem", &["app"], &[]).await;
+    let file = folder.path().join("mine");
+    fs::write(&file, "mine\n").unwrap();
+    let name = folder.path().file_name().unwrap().to_str().unwrap();
+    let targets = ["/etc/resolv.conf".to_owned(), format!("/shortcut/{name}.mounted")];
+    let volumes = targets.map(|target| json!({"mode": "RO", "container_path": target, "host_path": file}));
+    let info = container(json!({"mesos": {"image": wire_image("app")}, "volumes": volumes}));
+    let limit = "cat /sys/fs/cgroup/memory/memory.limit_in_bytes || cat /sys/fs/cgroup/memory.max";
+    let line = format!("cat /etc/resolv.conf /tmp/{name}.mounted; {limit}");
+    assert_eq!(host.output("t", &line, info).await, format!("mine mine {}", 64 << 20));
+    assert!(!Path::new(&format!("/tmp/{name}.mounted")).exists());
+}
+
+#[tokio::test]
+#[ignore = "it needs root and busybox-static"]
+async fn no_working_directory_leads_out_of_the_image() {
+    let names: Vec<_> = (3..12).map(|number| format!("fd{number}")).collect();
+    let images: Vec<_> = names.iter().map(String::as_str).collect();
+    let (mut host, _folder) = isolating_agent_with("docker/runtime", &images, &[]).await;
+    for name in images {
+        let line = "[ -e ../../../../../../../../../../../../app/name ] || echo escaped";
+        host.launch(&[task(name, line, inside(name))]).await;
+        host.ended().await;
+        assert_eq!(host.printed(name), "");
+    }
+}
+
+#[tokio::test]
+#[ignore = "it needs root, overlayfs and busybox-static"]
+async fn what_is_written_to_an_image_counts_against_the_disk() {
+    let flags = ["--enforce_container_disk_quota", "--container_disk_watch_interval=20ms"];
+    let (mut host, _folder) = isolating_agent_with("docker/runtime,disk/du", &["app"], &flags).await;
+    let mut writer = task("t", "dd if=/dev/urandom of=/big bs=1M count=9; sleep 600", inside("app"));
+    writer["resources"].as_array_mut().unwrap().push(crate::confined::scalar("disk", 8.0));
+    host.launch(&[writer]).await;
+    assert!(host.ended().await.message().contains("exceeds quota (8192KB)"));
 }

@@ -228,6 +228,9 @@ async fn a_task_has_the_privileges_that_it_lists_and_no_others() {
     }
     let none = linux(json!({"effective_capabilities": {}}));
     assert_eq!(host.output("root", &line, none).await, "CapEff: 0000000000000000 NoNewPrivs: 0 mkdir=no ln=yes");
+    // The kernel has capabilities that the schema has no name for, such as BPF. They go too.
+    let bounded = linux(json!({"bounding_capabilities": {"capabilities": ["NET_RAW"]}}));
+    assert_eq!(host.output("bounded", "grep CapBnd /proc/self/status", bounded).await, "CapBnd: 0000000000002000");
     assert!(host.refusal("missing", linux(json!({"seccomp": {"profile_name": "no.json"}}))).await.contains("no.json"));
     let files =
         |most: u64| container(json!({"rlimit_info": {"rlimits": [{"type": "RLMT_NOFILE", "soft": 20, "hard": most}]}}));

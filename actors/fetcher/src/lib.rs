@@ -11,7 +11,9 @@ pub mod helper;
 mod request;
 mod statistics;
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -20,6 +22,7 @@ use std::time::Duration;
 use containerizer::host::{self, HostStep, Identity};
 use futures::FutureExt;
 use futures::future::ready;
+use nix::fcntl::OFlag;
 use protocol::v1::command_info::Uri;
 use reqwest::Url;
 use transfer::web::{Web, WebError};
@@ -120,6 +123,20 @@ impl host::Fetcher for Fetcher {
             return ready(Ok(())).boxed_local();
         }
         let (fetcher, uris, sandbox, user) = (self.clone(), uris.to_vec(), sandbox.to_owned(), user.cloned());
-        async move { fetcher.fetch_all(&uris, &sandbox, user.as_ref()).await.map(|()| attempt.succeed()) }.boxed_local()
+        async move {
+            let fetched = fetcher.fetch_all(&uris, &sandbox, user.as_ref()).await;
+            if let Err(error) = &fetched {
+                let line = format!("{error}\n");
+                let _ = process::blocking(move || append_to_stderr(&sandbox, &line)).await;
+            }
+            fetched.map(|()| attempt.succeed())
+        }
+        .boxed_local()
     }
+}
+
+/// That is where Mesos's users look for the cause. An archive may have put anything in the file's place.
+fn append_to_stderr(sandbox: &Path, line: &str) -> io::Result<()> {
+    let flags = (OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK).bits();
+    File::options().append(true).custom_flags(flags).open(sandbox.join("stderr"))?.write_all(line.as_bytes())
 }

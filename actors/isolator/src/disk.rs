@@ -18,7 +18,8 @@ use crate::{Isolation, Limitation, Setup, Step, Subject, done};
 
 pub const KIND: Kind = Kind::new("disk/du", |settings| {
     let (interval, is_enforced) = (settings.container_disk_watch_interval, settings.enforce_container_disk_quota);
-    Ok(Box::new(DiskUse { interval, is_enforced, containers: Rc::default(), _walker: None }))
+    let roots = settings.roots_dir.join("containers");
+    Ok(Box::new(DiskUse { interval, is_enforced, roots, containers: Rc::default(), _walker: None }))
 });
 
 /// Each with the folders that it is charged for. A nested sandbox is not among them, for it lies in its parent's.
@@ -27,6 +28,7 @@ type Containers = Rc<RefCell<Map<ContainerId, BTreeMap<PathBuf, Quota>>>>;
 struct DiskUse {
     interval: Duration,
     is_enforced: bool,
+    roots: PathBuf,
     containers: Containers,
     _walker: Option<Guard>,
 }
@@ -89,7 +91,8 @@ impl Isolation for DiskUse {
     fn recover(&mut self, running: &[(Subject, u32)], alarm: Recipient<Limitation>) -> Step<Vec<ContainerId>> {
         running.iter().for_each(|(container, _)| self.track(container));
         let alarm = Some(alarm).filter(|_| self.is_enforced);
-        self._walker = Some(process::spawn(walk_for_ever(self.containers.clone(), self.interval, alarm)));
+        self._walker =
+            Some(process::spawn(walk_for_ever(self.containers.clone(), self.roots.clone(), self.interval, alarm)));
         done(Vec::new())
     }
 
@@ -122,15 +125,27 @@ impl Isolation for DiskUse {
 }
 
 /// One folder at a time, to go easy on the disk. Each is judged by the quota that it has once it has been walked.
-async fn walk_for_ever(containers: Containers, interval: Duration, alarm: Option<Recipient<Limitation>>) {
+async fn walk_for_ever(
+    containers: Containers,
+    roots: PathBuf,
+    interval: Duration,
+    alarm: Option<Recipient<Limitation>>,
+) {
     loop {
         time::sleep(interval).await;
-        let folders = |(id, quotas): (&ContainerId, &BTreeMap<PathBuf, _>)| {
-            quotas.keys().map(|folder| (id.clone(), folder.clone())).collect::<Vec<_>>()
-        };
-        let due: Vec<_> = containers.borrow().iter().flat_map(folders).collect();
-        for (container, folder) in due {
-            let (used, folder) = blocking(move || (size_of_tree(&folder), folder)).await;
+        let mut families = BTreeMap::<_, Vec<_>>::new();
+        containers.borrow().keys().for_each(|id| families.entry(id.top()).or_default().push(roots.join(id.as_str())));
+        let mut due = Vec::new();
+        for (id, quotas) in containers.borrow().iter() {
+            for (folder, quota) in quotas {
+                // What is written to an image counts as the sandbox's.
+                let is_sandbox = !quota.disk.any(ResourceKind::is_persistent_volume);
+                let images = is_sandbox.then(|| families.remove(id)).flatten().unwrap_or_default();
+                due.push((id.clone(), folder.clone(), images));
+            }
+        }
+        for (container, folder, images) in due {
+            let (used, folder) = blocking(move || (size_of_tree(&folder) + size_of_writes(&images), folder)).await;
             let mut containers = containers.borrow_mut();
             let Some(quota) = containers.get_mut(&container).and_then(|it| it.get_mut(&folder)) else { continue };
             quota.used = Some(used);
@@ -140,6 +155,11 @@ async fn walk_for_ever(containers: Containers, interval: Duration, alarm: Option
             }
         }
     }
+}
+
+fn size_of_writes(images: &[PathBuf]) -> u64 {
+    let roots = images.iter().flat_map(|folder| folder.read_dir()).flatten().flatten();
+    roots.map(|root| size_of_tree(&root.path().join("upper"))).sum()
 }
 
 /// The bytes on disk, as `du` counts them. It follows no link, crosses no mount, and passes over what vanishes.

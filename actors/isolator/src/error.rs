@@ -34,5 +34,7 @@ pub fn refusal(what: impl Display, why: impl Display) -> IsolatorError {
 
 /// Takes something that is not there for its default: nothing to read, or nothing left to remove.
 pub fn unless_absent<T: Default>(result: Result<T, IsolatorError>) -> Result<T, IsolatorError> {
-    result.or_else(|error| if error.cause.kind() == ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
+    // A container may bear the name of one of the kernel's files, where its cgroup could then never be made.
+    let is_absent = |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::NotADirectory);
+    result.or_else(|error| if is_absent(error.cause.kind()) { Ok(T::default()) } else { Err(error) })
 }

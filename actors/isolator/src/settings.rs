@@ -12,6 +12,8 @@ pub use crate::network::cni::DefaultDns;
 pub struct Settings {
     /// Where isolators keep what a restarted agent must know.
     pub state_dir: PathBuf,
+    /// The provisioner's. What a container writes to its image lies below it, in `containers/ID/*/upper`.
+    pub roots_dir: PathBuf,
 
     pub cgroups_hierarchy: PathBuf,
     pub cgroups_root: PathBuf,

@@ -6,6 +6,7 @@
 pub mod attributes;
 pub mod authorization;
 pub mod duration;
+pub mod environment;
 mod executor;
 pub mod exit;
 mod framework;

@@ -1,10 +1,13 @@
 //! `cgroups/cpu`: a share of the processors by `cpus`, and a quota by the task's limit or `--cgroups_enable_cfs`.
 
+use std::io::ErrorKind;
+
 use protocol::v1::ResourceStatistics;
 
 use super::{Allotment, Cgroup, Controlled, Controller, leash, units};
 use crate::Result;
 use crate::catalogue::Kind;
+use crate::error::unless_absent;
 
 pub const KIND: Kind = Kind::new("cgroups/cpu", |settings| {
     let (has_quotas, demotes_revocable) = (settings.cgroups_enable_cfs, settings.revocable_cpu_low_priority);
@@ -44,8 +47,17 @@ impl Controller for Cpu {
             cgroup.write("cpu.max", format_args!("{} {PERIOD}", quota.as_deref().unwrap_or("max")))
         } else {
             cgroup.write("cpu.shares", units(cpus, if is_demoted { 10 } else { 1024 }).clamp(2, 1 << 18))?;
-            cgroup.write("cpu.cfs_quota_us", quota.as_deref().unwrap_or("-1"))
+            match cgroup.write("cpu.cfs_quota_us", quota.as_deref().unwrap_or("-1")) {
+                // No quota may be below a child's. That child is on its way out, and its end brings another update.
+                Err(error) if error.cause.kind() == ErrorKind::InvalidInput && cgroup.family()?.len() > 2 => Ok(()),
+                written => written,
+            }
         }
+    }
+
+    /// The kernel holds a removed cgroup's quota against its parent's for a while longer.
+    fn stop(&self, cgroup: &Cgroup) -> Result<()> {
+        unless_absent(cgroup.write("cpu.cfs_quota_us", -1))
     }
 
     fn measure(&self, cgroup: &Cgroup, allotment: &Allotment) -> Result<ResourceStatistics> {

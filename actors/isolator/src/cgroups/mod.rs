@@ -51,6 +51,11 @@ trait Controller: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Before a cgroup of version 1 is removed.
+    fn stop(&self, _: &Cgroup) -> Result<()> {
+        Ok(())
+    }
+
     fn measure(&self, _: &Cgroup, _: &Allotment) -> Result<ResourceStatistics> {
         Ok(ResourceStatistics::default())
     }
@@ -115,6 +120,9 @@ impl<C: Controller> Isolation for Controlled<C> {
         let Some(owner) = self.owner_of(&container.id) else { return done(setup) };
         let cgroup = self.hierarchy.of(&owner);
         setup.cgroups.extend((!cgroup.is_unified()).then(|| cgroup.home()));
+        if setup.root.is_some() {
+            self.hierarchy.show(&cgroup, C::LEGACY, &mut setup);
+        }
         if owner != container.id {
             return done(setup);
         }
@@ -146,8 +154,11 @@ impl<C: Controller> Isolation for Controlled<C> {
     /// In version 2 all controllers have one cgroup between them. It is the launcher's, which is cleaned up last.
     fn cleanup(&mut self, container: &ContainerId) -> Step<()> {
         self.owners.swap_remove(container);
-        let cgroup = self.hierarchy.of(container);
-        if cgroup.is_unified() { done(()) } else { off_thread(move || cgroup.remove()) }
+        let (controller, cgroup) = (self.controller.clone(), self.hierarchy.of(container));
+        if cgroup.is_unified() {
+            return done(());
+        }
+        off_thread(move || controller.stop(&cgroup).and_then(|()| cgroup.remove()))
     }
 }
 

@@ -12,7 +12,9 @@ use std::path::{Component, Path, PathBuf};
 use protocol::ContainerId;
 use serde::{Deserialize, Serialize};
 
+use crate::Setup;
 use crate::error::{at_path, refusal, unless_absent};
+use crate::setup::{Mount, Source};
 use crate::{Result, Settings};
 
 const NESTED: &str = "mesos";
@@ -76,6 +78,18 @@ impl Hierarchy {
         let mut way: Vec<_> = upwards.map(|path| cgroup.at(path.to_owned())).collect();
         way.reverse();
         way
+    }
+
+    /// Lets a container in an image read its limits where runtimes look for them.
+    pub(crate) fn show(&self, cgroup: &Cgroup, controller: &str, setup: &mut Setup) {
+        let (top, own) = (Path::new("/sys/fs/cgroup"), Source::Host(cgroup.path.clone()));
+        let is_first = setup.mounts.iter().all(|mount| mount.target != top);
+        if !cgroup.is_unified {
+            is_first.then(|| setup.mount(Mount::writable(Source::filesystem("tmpfs", "nodev,mode=755,size=64k"), top)));
+            setup.mount(Mount::read_only(own, top.join(controller)));
+        } else if is_first && !self.mount.ends_with("unified") {
+            setup.mount(Mount::read_only(own, top));
+        }
     }
 
     /// Every container that has a cgroup here.

@@ -2,7 +2,6 @@
 
 use protocol::ids::{self, IdError};
 use protocol::resources::ResourceError;
-use protocol::v1::environment::variable;
 use protocol::v1::{self, TaskInfo, TaskState};
 use protocol::{AgentId, Resources, TaskId};
 
@@ -118,31 +117,12 @@ pub fn check_container(container: &v1::ContainerInfo) -> Result<(), TaskError> {
     )
 }
 
-/// Whether it has what its type names and nothing else, and can stand in an environment.
-fn is_usable(secret: &v1::Secret) -> bool {
-    match (secret.r#type(), &secret.value, &secret.reference) {
-        (v1::secret::Type::Value, Some(value), None) => !value.data.contains(&0),
-        (v1::secret::Type::Reference, None, Some(_)) | (v1::secret::Type::Unknown, ..) => true,
-        _ => false,
-    }
-}
-
 pub fn require(holds: bool, rule: &'static str) -> Result<(), TaskError> {
     if holds { Ok(()) } else { Err(TaskError::Rule(rule)) }
 }
 
 pub fn check_environment(command: &v1::CommandInfo) -> Result<(), TaskError> {
-    for variable in command.environment.iter().flat_map(|environment| &environment.variables) {
-        let fault = match (variable.r#type(), &variable.value, &variable.secret) {
-            (_, _, Some(secret)) if !is_usable(secret) => "has a secret that lacks what its type names, or has a NUL",
-            (variable::Type::Value, Some(_), None) | (variable::Type::Secret, None, Some(_)) => continue,
-            (variable::Type::Value, ..) => "must have a 'value', and no 'secret'",
-            (variable::Type::Secret, ..) => "must have a 'secret', and no 'value'",
-            (variable::Type::Unknown, ..) => "is of an unknown type",
-        };
-        return Err(TaskError::Variable(variable.name.clone(), fault));
-    }
-    Ok(())
+    protocol::environment::check(command).map_err(|(name, fault)| TaskError::Variable(name.to_owned(), fault))
 }
 
 fn check_limits(info: &TaskInfo, resources: &Resources) -> Result<(), TaskError> {

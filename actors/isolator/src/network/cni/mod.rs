@@ -137,7 +137,8 @@ impl Cni {
 fn mount_files(folder: &Path, setup: &mut Setup) {
     for name in names::FILES {
         let (source, target) = (folder.join(name), Path::new("/etc").join(name));
-        if target.exists() || setup.root.is_some() && source != target {
+        let is_a_volumes = setup.mounts.iter().any(|mount| target.starts_with(&mount.target));
+        if !is_a_volumes && (target.exists() || setup.root.is_some() && source != target) {
             let is_read_only = source == target;
             setup.mount(Mount { source: Source::Host(source), target, is_read_only });
         }
