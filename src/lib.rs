@@ -14,6 +14,7 @@ mod security;
 pub mod sim;
 mod text;
 mod trace;
+mod ui;
 
 /// The `mesolith` command. It is public only so that the binary can call it.
 #[doc(hidden)]

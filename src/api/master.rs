@@ -27,7 +27,9 @@ use super::{
     Answer, ApiError, Daemon, Events, Rule, Settings, Sight, maintenance, master_views as views, metrics, permitted,
     required, roles, verbosity, version_info,
 };
+use crate::client::Relay;
 use crate::trace::{Instruments, Query, Recording};
+use crate::ui::history::History;
 
 /// How many views of the whole cluster are made at once. More would only take the processor from the actors.
 const TURNS: usize = 2;
@@ -38,6 +40,8 @@ pub struct MasterApi {
     /// A simulated master has none.
     pub instruments: Option<Instruments>,
     pub settings: Arc<Settings>,
+    pub history: History,
+    pub relay: Relay,
     turns: Arc<Semaphore>,
 }
 
@@ -74,7 +78,14 @@ impl From<CallError> for ApiError {
 
 impl MasterApi {
     pub fn new(actors: master::Actors, instruments: Option<Instruments>) -> Self {
-        Self { actors, instruments, settings: Arc::default(), turns: Arc::new(Semaphore::new(TURNS)) }
+        Self {
+            actors,
+            instruments,
+            settings: Arc::default(),
+            history: History::default(),
+            relay: Relay::default(),
+            turns: Arc::new(Semaphore::new(TURNS)),
+        }
     }
 
     pub fn connect_agent(&self, caller: &Caller, link: Link<ToAgent, ToMaster>) -> Result<(), ApiError> {

@@ -30,6 +30,7 @@ mod containers;
 mod direct;
 mod events;
 mod over_http;
+mod relay;
 mod scheduler;
 
 use std::sync::Arc;
@@ -43,6 +44,7 @@ pub use protocol::ids::{AgentId, ExecutorId, FrameworkId, OfferId, OperationId, 
 /// The messages of Mesos's v1 APIs.
 pub use protocol::v1;
 use provisioner::Pull;
+pub(crate) use relay::Relay;
 pub use scheduler::{Event, Scheduler};
 
 use crate::security::Credential;

@@ -44,7 +44,9 @@ pub fn confine(response: &mut HttpResponse) {
     let headers = response.headers_mut();
     let Some(kind) = headers.get(header::CONTENT_TYPE) else { return };
     let policy = if kind.as_bytes().starts_with(b"text/html") { FOR_PAGES } else { FOR_DATA };
-    headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(policy));
+    if !headers.contains_key(header::CONTENT_SECURITY_POLICY) {
+        headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(policy));
+    }
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
 }
 

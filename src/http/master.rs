@@ -8,8 +8,8 @@ use protocol::wire::{Encoding, recordio};
 
 use super::exchange::{self, Exchange};
 use super::routes::{Outcome, Route, Router, Served, routes};
-use super::{body, maintenance, older};
-use crate::api::rules::{ROLES, STATE, WORK};
+use super::{body, maintenance, older, ui};
+use crate::api::rules::{FILES, ROLES, STATE, WORK};
 use crate::api::{ApiError, Events, MasterApi, Operated, Receipt, Rule, Subscription};
 use crate::client::STREAM_ID_HEADER;
 
@@ -24,6 +24,7 @@ impl Served for MasterApi {
 
     fn own_routes() -> Vec<Route<Self>> {
         routes! {
+            "/" => (ReadOnly, Rule::Anyone, ui::file),
             "/api/v1" => (ReadWrite, Rule::PerCall, operator),
             "/api/v1/scheduler" => (Scheduler, Rule::PerCall, scheduler),
             "/create-volumes" => (ReadWrite, Rule::PerObject(&[Action::CreateVolume]), older::create_volumes),
@@ -33,6 +34,13 @@ impl Served for MasterApi {
             "/machine/up" => (ReadWrite, Rule::Needs(Action::StopMaintenance), maintenance::up),
             "/maintenance/schedule" => (ReadWrite, SCHEDULE, maintenance::schedule),
             "/maintenance/status" => (ReadOnly, Rule::PerObject(&[Action::GetMaintenanceStatus]), maintenance::status),
+            "/mesolith/relay" => (ReadOnly, FILES, ui::relay),
+            "/mesolith/ui" => (ReadOnly, Rule::Anyone, ui::file),
+            "/mesolith/view" => (ReadOnly, STATE, ui::view),
+            "/mesolith/view/about" => (ReadOnly, Rule::PerObject(&[Action::ViewFlags]), ui::about),
+            "/mesolith/view/history" => (ReadOnly, Rule::Endpoint("/metrics/snapshot"), ui::history),
+            "/mesolith/view/maintenance" => (ReadOnly, Rule::Needs(Action::GetMaintenanceStatus), ui::maintenance),
+            "/mesolith/view/trace" => (ReadOnly, Rule::Endpoint("/mesolith/trace"), ui::task_trace),
             "/mesolith/why" => (ReadOnly, STATE, why),
             "/quota" => (ReadWrite, Rule::PerObject(&[Action::GetQuota, Action::UpdateQuota]), older::quota),
             "/reserve" => (ReadWrite, Rule::PerObject(&[Action::Reserve, Action::Unreserve]), older::reserve),

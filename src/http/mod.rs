@@ -16,5 +16,6 @@ mod older;
 mod routes;
 mod server;
 mod system;
+mod ui;
 
 pub use server::{serve_agent, serve_master};

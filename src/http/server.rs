@@ -34,6 +34,7 @@ const CROWDED: &str =
     "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: 20\r\n\r\ntoo many connections";
 
 pub async fn serve_master(listener: TcpListener, api: MasterApi, gate: Gate) {
+    detach(api.history.clone().record(api.actors.master.clone()));
     let gate = Rc::new(gate);
     let (links, link_gate) = (api.clone(), gate.clone());
     let on_link = move |connection| detach(link::accept(connection, links.clone(), link_gate.clone()));

@@ -52,8 +52,7 @@ pub async fn gather(client: &Client, task: &str, framework: Option<String>) -> R
             None => trace.notes.push(format!("The spans of agent {id} are missing: it has left the cluster.")),
         }
     }
-    trace.spans.sort_by_key(|span| (span.start_ns, std::cmp::Reverse(span.duration_ns)));
-    Ok(trace)
+    Ok(trace.in_order())
 }
 
 /// A task's framework and agent.
@@ -62,6 +61,22 @@ fn home_of(span: &SpanRecord) -> Option<(String, String)> {
 }
 
 impl TaskTrace {
+    /// For one who knows the task's framework and agent, and has asked both daemons.
+    pub fn join(query: Query, of_master: Recording, of_agent: Result<Recording, impl std::fmt::Display>) -> Self {
+        let mut trace = Self { task: query.task.unwrap_or_default(), framework: query.framework, ..Self::default() };
+        trace.add(of_master, "launch");
+        match of_agent {
+            Ok(recording) => trace.add(recording, "RunTask"),
+            Err(error) => trace.notes.push(format!("The agent's spans are missing: {error}.")),
+        }
+        trace.in_order()
+    }
+
+    fn in_order(mut self) -> Self {
+        self.spans.sort_by_key(|span| (span.start_ns, std::cmp::Reverse(span.duration_ns)));
+        self
+    }
+
     fn query(&self) -> Query {
         Query { task: Some(self.task.clone()), framework: self.framework.clone() }
     }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::disallowed_methods, reason = "these are tests, on the real clock")]
 
 mod authentication;
+mod browser;
 mod cgroups;
 mod commands;
 mod confined;
@@ -27,3 +28,4 @@ mod tasks;
 mod terminal;
 mod tls;
 mod tracing;
+mod ui;
