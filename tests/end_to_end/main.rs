@@ -4,6 +4,7 @@
 
 mod authentication;
 mod browser;
+mod authorization;
 mod cgroups;
 mod commands;
 mod confined;
@@ -13,11 +14,13 @@ mod daemons;
 mod example;
 mod executors;
 mod fetcher;
+mod hollow;
 mod images;
 mod isolation;
 mod leaks;
 mod limits;
 mod network;
+mod operator;
 mod recovery;
 mod rig;
 mod run;
