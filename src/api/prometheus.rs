@@ -42,6 +42,7 @@ const FAMILIES: &[(&str, &str)] = &[
     ("master/dropped_messages", "master_dropped_messages_total"),
     ("master/{outcome:valid|invalid}_{type}", "master_checked_messages_total"),
     ("master/event_queue_{type}", "master_event_queue"),
+    ("allocator/event_queue_dispatches", SUM),
     ("allocator/mesos/resources/{resource}/{type}", "allocator_resources"),
     ("allocator/mesos/roles/{role:*}/shares/dominant", "allocator_dominant_share"),
     ("allocator/mesos/quota/roles/{role:*}/resources/{resource}/{type}", "allocator_quota"),
@@ -54,6 +55,7 @@ const FAMILIES: &[(&str, &str)] = &[
     ("slave/executors_{state:terminated|preempted}", "agent_ended_executors_total"),
     ("slave/executors_{state}", "agent_executors"),
     ("slave/{outcome:valid|invalid}_{type}", "agent_checked_messages_total"),
+    ("slave/dropped_messages", "agent_dropped_messages_total"),
     ("slave/{type}_errors", "agent_errors_total"),
     ("containerizer/{containerizer}/{type:*}_errors", "containerizer_errors_total"),
     ("containerizer/fetcher/task_fetches_{outcome}", "fetcher_fetches_total"),
@@ -61,9 +63,10 @@ const FAMILIES: &[(&str, &str)] = &[
     ("system/cpus_total", "system_cpus"),
     ("system/load_{minutes}min", "system_load"),
     ("mesolith/{resource}_withheld", "agent_withheld_resources"),
+    ("mesolith/leaked_containers", "agent_leaked_containers"),
     ("mesolith/spans_{fate}", "spans_total"),
 ];
-/// Left out, because a query gives it, and a `sum` over its family would count it twice.
+/// Left out, because it repeats what other names say, and a `sum` would count it twice.
 const SUM: &str = "";
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io::Write;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use actix_web::body::{BodySize, MessageBody, SizedStream};
 use actix_web::http::header::{self, HeaderValue, Quality, QualityItem};
@@ -21,6 +22,40 @@ use crate::api::{Answer, ApiError};
 /// As in Mesos.
 const LEAST_COMPRESSED: u64 = 1024;
 const IN_MEMORY: &str = "writing to memory cannot fail";
+
+const MOST_UNSENT: usize = 512 << 20;
+static UNSENT: AtomicUsize = AtomicUsize::new(0);
+
+/// Part of a large answer. It counts as unsent for as long as it is kept.
+struct Unsent(Bytes);
+
+impl Unsent {
+    fn counted(bytes: impl Into<Bytes>) -> Bytes {
+        let bytes = bytes.into();
+        UNSENT.fetch_add(bytes.len(), Relaxed);
+        Bytes::from_owner(Self(bytes))
+    }
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        UNSENT.fetch_sub(self.0.len(), Relaxed);
+    }
+}
+
+/// Clients that ask for the whole cluster and then read slowly must not run the master out of memory.
+pub fn check_room<T>(answer: &Answer<T>) -> Result<(), ApiError> {
+    if matches!(answer, Answer::Work(_, Some(_))) && UNSENT.load(Relaxed) > MOST_UNSENT {
+        return Err(ApiError::Busy("512 MiB of earlier answers are still waiting to be read".into()));
+    }
+    Ok(())
+}
 
 pub fn wants_gzip(request: &HttpRequest) -> bool {
     let codings =
@@ -62,6 +97,7 @@ pub async fn finish(response: HttpResponse, wants_gzip: bool) -> HttpResponse {
 }
 
 pub fn in_pieces(bytes: Bytes) -> impl Stream<Item = Result<Bytes, Infallible>> {
+    let bytes = Unsent::counted(bytes);
     let starts = (0..bytes.len()).step_by(PIECE);
     paced(stream::iter(starts.map(move |start| bytes.slice(start..bytes.len().min(start + PIECE)))))
 }
@@ -83,6 +119,7 @@ pub async fn document<T: Send + 'static>(
     answer: Answer<T>,
     write: impl FnOnce(&mut Json<'_>, &T) + Send + 'static,
 ) -> Outcome {
+    check_room(&answer)?;
     let (wants_gzip, (sender, mut parts)) = (wants_gzip(exchange.request()), mpsc::unbounded());
     process::detach(process::blocking(move || {
         let out = sender.clone();
@@ -116,7 +153,7 @@ fn send_parts(out: &UnboundedSender<Part>, wants_gzip: bool, write: impl FnOnce(
             gzip.write_all(&piece).expect(IN_MEMORY);
             piece = std::mem::take(gzip.get_mut());
         }
-        send(Part::Piece(piece.into()));
+        send(Part::Piece(Unsent::counted(piece)));
     };
     let rest = Json::write(spill, write);
     send(match gzip {
@@ -131,6 +168,17 @@ mod tests {
     use actix_web::test::TestRequest;
 
     use super::*;
+
+    #[test]
+    fn no_view_is_made_while_too_much_is_unsent() {
+        let turn = std::sync::Arc::new(tokio::sync::Semaphore::new(1)).try_acquire_owned().ok();
+        let (view, mebibyte) = (Answer::Work(Box::new(|| Ok(())), turn), Bytes::from(vec![0; 1 << 20]));
+        let mut unread = Vec::from_iter((0..513).map(|_| in_pieces(mebibyte.clone())));
+        assert_eq!(check_room(&view).map_err(|error| error.status()), Err(503));
+        assert!(check_room(&Answer::work(|| Ok(()))).is_ok());
+        unread.truncate(500);
+        assert!(check_room(&view).is_ok());
+    }
 
     #[test]
     fn gzip_is_sent_only_to_those_who_accept_it() {

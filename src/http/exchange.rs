@@ -271,6 +271,7 @@ pub async fn render<T: Send + 'static>(
     answer: Answer<T>,
     write: impl FnOnce(T) -> Vec<u8> + Send + 'static,
 ) -> Result<Vec<u8>, ApiError> {
+    super::body::check_room(&answer)?;
     match answer {
         Answer::Ready(value) => Ok(write(value)),
         work @ Answer::Work(..) => process::blocking(move || work.map(write).finish()).await,

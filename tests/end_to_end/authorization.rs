@@ -102,7 +102,7 @@ impl Guarded {
             "reserve_resources": {"agent_id": agent_id, "resources": [disk("admin"), disk("admin")]},
             "create_volumes": {"agent_id": agent_id, "volumes": [volume("old", "admin")]},
             "update_weights": {"weight_infos": [{"role": MARKER, "weight": 2}]},
-            "update_quota": {"quota_configs": [{"role": MARKER, "limits": {"cpus": {"value": 1}}}]},
+            "update_quota": {"quota_configs": [{"role": MARKER, "limits": {"cpus": {"value": 1}, "mem": {"value": 512}}}]},
         });
         for kind in ["RESERVE_RESOURCES", "CREATE_VOLUMES", "UPDATE_WEIGHTS", "UPDATE_QUOTA"] {
             assert!(call(&cluster.master, "admin", kind, &payloads).await.0 < 300, "{kind}");
@@ -165,11 +165,20 @@ impl Guarded {
     /// Gets every route of a daemon as `who`, and returns each as `/help` lists it, with its answer.
     async fn walk(&self, daemon: &Daemon, who: &str) -> Vec<(Value, u16, String)> {
         let (framework, mut answers) = (self.framework.scheduler.id(), Vec::new());
-        for route in daemon.json("/help").await["routes"].as_array().unwrap() {
+        let agent = self.agent_id["value"].as_str().unwrap();
+        let mut routes = daemon.json("/help").await["routes"].as_array().unwrap().clone();
+        if let Some(views) = routes.iter().find(|route| route["path"] == "/mesolith/view").cloned() {
+            for name in ["overview", "agents", "agent", "frameworks", "framework", "offers", "roles", "tasks"] {
+                routes.push(
+                    json!({"path": format!("/mesolith/view/{name}"), "realm": views["realm"], "rule": views["rule"]}),
+                );
+            }
+        }
+        for route in &routes {
             let path = route["path"].as_str().unwrap();
             let file = if path == "/files/browse" { self.sandbox.clone() } else { format!("{}/stdout", self.sandbox) };
             let (status, answer) =
-                get(daemon, who, &format!("{path}?path={file}&offset=0&framework={framework}")).await;
+                get(daemon, who, &format!("{path}?path={file}&offset=0&framework={framework}&agent={agent}")).await;
             answers.push((route.clone(), status, answer));
         }
         answers
@@ -188,7 +197,8 @@ async fn every_route_keeps_to_the_realm_and_the_rule_that_it_declares() {
     for (daemon, telling) in [
         (
             master,
-            "/state /state-summary /frameworks /tasks /slaves /roles /weights /quota /metrics /mesolith/why /mesolith/trace",
+            "/state /state-summary /frameworks /tasks /slaves /roles /weights /quota /metrics /mesolith/why /mesolith/trace \
+             /mesolith/view/frameworks /mesolith/view/roles /mesolith/view/tasks",
         ),
         (agent, "/state /containers /monitor/statistics /files/read /files/download /mesolith/log /mesolith/trace"),
     ] {
@@ -346,6 +356,16 @@ async fn a_file_of_acls_is_read_as_editors_save_it_or_stops_the_daemon() {
     assert_eq!(strict.get("/flags").await.status(), 403);
     let (code, _, error) = outcome(master("{\n  \"permissive\": true,\n  \"view_flag\": []\n}").arg("--ip=127.0.0.1"));
     assert!(code == 1 && error.contains("--acls: \"view_flag\" is not an ACL at line 3"), "{error}");
+}
+
+#[test]
+fn the_manual_has_every_acl_and_an_example_that_can_be_read() {
+    let manual = include_str!("../../docs/authorization.md");
+    for action in Action::ALL {
+        let row = manual.lines().find(|line| line.starts_with('|') && line.contains(&format!("`{}`", action.name())));
+        assert!(row.is_some_and(|row| row.contains(&format!("| `{}` |", action.objects_key()))), "{}", action.name());
+    }
+    manual.split("```").nth(1).unwrap().trim_start_matches("json").parse::<protocol::authorization::Acls>().unwrap();
 }
 
 #[tokio::test]

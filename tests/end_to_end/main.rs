@@ -3,8 +3,8 @@
 #![allow(clippy::unwrap_used, clippy::disallowed_methods, reason = "these are tests, on the real clock")]
 
 mod authentication;
-mod browser;
 mod authorization;
+mod browser;
 mod cgroups;
 mod commands;
 mod confined;

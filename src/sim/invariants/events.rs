@@ -112,3 +112,22 @@ impl Picture {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sim::rig::{Rig, on_rig};
+
+    #[test]
+    fn a_lost_event_is_noticed() {
+        on_rig(async |rig| {
+            let (master, mut mirror) = (rig.world.switchboard.master().unwrap(), Mirror::default());
+            mirror.check(&master).await.unwrap();
+            let _second = Rig::join(&rig.world, serde_json::json!({"name": "second"})).await;
+            mirror.check(&master).await.unwrap();
+            mirror.0.as_mut().unwrap().1 = futures::stream::pending().boxed();
+            let _third = Rig::join(&rig.world, serde_json::json!({"name": "third"})).await;
+            assert_eq!(mirror.check(&master).await.unwrap_err().0, "the event stream adds up to the state");
+        });
+    }
+}
