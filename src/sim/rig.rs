@@ -98,7 +98,9 @@ impl Rig {
     }
 
     pub async fn metric(&self, name: &str) -> f64 {
-        self.world.switchboard.master().unwrap().actors.master.ask(master::GetMetrics).await.unwrap().0[name]
+        let (metrics, _) =
+            self.world.switchboard.master().unwrap().actors.master.ask(master::GetMetrics).await.unwrap();
+        metrics.0[name]
     }
 
     /// Lets time pass, in which the framework keeps its offers and notes its updates.
