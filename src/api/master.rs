@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use allocator::messages::Explain;
-use master::snapshot::{GetInfo, GetSnapshot, Snapshot};
+use master::snapshot::{GetInfo, GetSnapshot, Info, Snapshot};
 use master::{
     AgentConnected, CallError, Claim, GetMetrics, Operate, OperateError, PolicyError, SchedulerCall, StreamId,
     Subscribe, Teardown, Watch,
@@ -42,6 +42,7 @@ pub struct MasterApi {
     pub settings: Arc<Settings>,
     pub history: History,
     pub relay: Relay,
+    pub leadership: registrar::Leadership,
     turns: Arc<Semaphore>,
 }
 
@@ -84,6 +85,7 @@ impl MasterApi {
             settings: Arc::default(),
             history: History::default(),
             relay: Relay::default(),
+            leadership: Default::default(),
             turns: Arc::new(Semaphore::new(TURNS)),
         }
     }
@@ -153,9 +155,20 @@ impl MasterApi {
     }
 
     pub async fn identity(&self) -> Result<response::GetMaster, ApiError> {
-        let (info, started) = self.actors.master.ask(GetInfo).await?;
-        let started = Some(started.seconds());
-        Ok(response::GetMaster { master_info: Some(info), start_time: started, elected_time: started })
+        let Info { info, started, elected } = self.actors.master.ask(GetInfo).await?;
+        let (start_time, elected_time) = (Some(started.seconds()), elected.map(|time| time.seconds()));
+        Ok(response::GetMaster { master_info: Some(info), start_time, elected_time })
+    }
+
+    /// What `mesolith registry import` can restore. A part of it would pass for a backup, so it is all or nothing.
+    pub async fn registry(&self, caller: &Caller) -> Result<Answer<registrar::backup::Document>, ApiError> {
+        let approver = self.approver(caller);
+        super::rules::REGISTRY
+            .actions()
+            .iter()
+            .try_for_each(|action| super::permitted(approver.may_on_all(*action), *action))?;
+        let records = self.actors.registrar.ask(registrar::GetRecords).await?;
+        Ok(Answer::work(move || Ok(registrar::Registry::read(&records).map_err(ApiError::invalid)?.into())))
     }
 
     pub async fn why(&self, caller: &Caller, framework: &str) -> Result<Answer<Why>, ApiError> {
@@ -291,9 +304,10 @@ impl Daemon for MasterApi {
             (self.approver(caller), self.instruments.as_ref().map(metrics::of_process).unwrap_or_default());
         let (own, frameworks) = self.actors.master.ask(GetMetrics).await?;
         let allocator = self.actors.allocator.ask(allocator::messages::GetMetrics(approver.clone())).await?;
+        let registrar = self.actors.registrar.ask(registrar::GetMetrics).await?;
         let are_published = !self.settings.hides_framework_metrics;
         Ok(Answer::work(move || {
-            all.0.extend(own.0.into_iter().chain(allocator.0));
+            all.0.extend(own.0.into_iter().chain(allocator.0).chain(registrar.0));
             metrics::add_frameworks(&mut all, &frameworks, &approver, are_published);
             Ok(all)
         }))

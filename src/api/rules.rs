@@ -25,6 +25,7 @@ pub const ROLES: Rule = Rule::PerObject(&[Action::ViewRole]);
 pub const STATE: Rule =
     Rule::PerObject(&[Action::ViewFramework, Action::ViewTask, Action::ViewExecutor, Action::ViewRole]);
 pub const FILES: Rule = Rule::PerObject(&[Action::AccessSandbox, Action::AccessLog]);
+pub const REGISTRY: Rule = Rule::PerObject(&[Action::ViewRole, Action::GetQuota, Action::GetMaintenanceSchedule]);
 const METRICS: Rule = Rule::PerObject(&[Action::ViewFramework, Action::ViewRole]);
 
 impl Rule {

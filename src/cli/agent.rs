@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::rc::Rc;
 use std::time::Duration;
 
 use agent::{Reconfiguration, Recovery};
@@ -16,9 +15,9 @@ use protocol::{Role, attributes, duration, v1};
 
 use super::Failure;
 use super::flags::{ApiFlags, CommandLine, LogFlags, NetworkFlags};
-use crate::client::{http_client, parse_address};
+use crate::client::Source;
 use crate::daemon::{self, AgentSite, FetcherFlags, ImageFlags, Instrumented, Listening, TraceFlags};
-use crate::http::{self, link::MasterDialer};
+use crate::http;
 use crate::security::AgentSecurityFlags;
 
 /// Run an agent, which runs tasks on this host
@@ -32,9 +31,12 @@ use crate::security::AgentSecurityFlags;
   mesolith agent --master=10.0.0.1:5050 --work_dir=/var/lib/mesolith/agent \\
       --resources='cpus:8;mem:16384;ports:[31000-32000]' --attributes='rack:r1'")]
 pub struct Args {
-    /// The master to register with
-    #[arg(long, value_name = "HOST:PORT")]
+    /// The master to register with: HOST:PORT, or zk://HOST:PORT,.../PATH for whichever leads
+    #[arg(long, value_name = "ADDRESS")]
     master: String,
+    /// How long the agent's session with ZooKeeper lasts without a connection
+    #[arg(long, value_name = "DURATION", default_value = "10secs", value_parser = daemon::parse_session_timeout)]
+    zk_session_timeout: Duration,
     /// Where sandboxes and checkpoints are kept
     #[arg(long, value_name = "DIR")]
     work_dir: PathBuf,
@@ -132,7 +134,7 @@ enum Recover {
 }
 
 pub fn main(args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
-    let master = parse_address(&args.master).map_err(|error| format!("--master: {error}"))?;
+    let master = Source::parse(&args.master, args.zk_session_timeout).map_err(|error| format!("--master: {error}"))?;
     let config = args.config()?;
     let _lock = daemon::WorkDirLock::take(&config.work_dir)?;
     let runtime_dir = args.runtime_dir.map_or_else(|| Ok(config.work_dir.join("run")), std::path::absolute)?;
@@ -151,7 +153,7 @@ pub fn main(args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
             provider_config_dir: args.resource_provider_config_dir,
             collection: Some(args.sandboxes.collection()),
             is_durable: true,
-            master: Rc::new(MasterDialer { http: http_client(&master, None)?, master, credential }),
+            master: http::link::dialer(master, credential)?,
         };
         let agent = Instrumented::new("agent", args.trace)?;
         let resources = config.resources.clone();

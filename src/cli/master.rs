@@ -7,7 +7,7 @@ use clap::ValueEnum;
 
 use super::Failure;
 use super::flags::{ApiFlags, CommandLine, LogFlags, NetworkFlags};
-use crate::daemon::{self, Instrumented, Listening, MasterFlags, TraceFlags};
+use crate::daemon::{self, ElectionFlags, Instrumented, Listening, MasterFlags, TraceFlags};
 use crate::http;
 use crate::security::MasterSecurityFlags;
 
@@ -19,9 +19,10 @@ use crate::security::MasterSecurityFlags;
 #[command(rename_all = "snake_case")]
 #[command(after_help = "Examples:
   mesolith master --work_dir=/var/lib/mesolith/master
-  mesolith master --ip=10.0.0.1 --work_dir=/var/lib/mesolith/master --offer_timeout=1mins --weights=prod=3,dev=1")]
+  mesolith master --ip=10.0.0.1 --work_dir=/var/lib/mesolith/master --offer_timeout=1mins --weights=prod=3,dev=1
+  mesolith master --work_dir=/var/lib/mesolith/master --zk=zk://zk1:2181,zk2:2181,zk3:2181/mesos --quorum=2")]
 pub struct Args {
-    /// Where the registry is kept
+    /// Where the registry is kept, unless there is --zk
     #[arg(long, value_name = "DIR", required_unless_present = "registry")]
     work_dir: Option<PathBuf>,
     /// Whether the registry outlasts the process [default: replicated_log]
@@ -41,6 +42,8 @@ pub struct Args {
     #[command(flatten)]
     security: MasterSecurityFlags,
     #[command(flatten)]
+    election: ElectionFlags,
+    #[command(flatten)]
     network: NetworkFlags,
     #[command(flatten)]
     api: ApiFlags,
@@ -55,7 +58,7 @@ pub struct Args {
 enum RegistryKind {
     /// Forgotten when the master stops
     InMemory,
-    /// A file in the work dir
+    /// A file in the work dir, or with --zk in ZooKeeper
     ReplicatedLog,
 }
 
@@ -68,6 +71,7 @@ pub fn main(args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
         _ => Some(daemon::prepare_work_dir(&args.work_dir.ok_or("--work_dir is required")?)?),
     };
     let _lock = work_dir.as_deref().map(daemon::WorkDirLock::take).transpose()?;
+    let office = args.election.check(work_dir)?;
     args.log.start("master")?;
     let mut gate = args.security.gate()?;
     daemon::run(async {
@@ -75,14 +79,20 @@ pub fn main(args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
         let Listening { listener, address, hostname } = args.network.endpoint(args.port).listen().await?;
         gate.hostnames.push(hostname.clone());
         let master = Instrumented::new("master", args.trace)?;
-        let mut api =
-            daemon::start_master(&master, master::Config { address, hostname, ..config }, work_dir.as_deref())?;
+        let (mut api, mut tenure) =
+            daemon::start_master(&master, master::Config { address, hostname, ..config }, &office)?;
         api.settings = settings.into();
-        line.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let unused = args.election.warning(office.work_dir.as_deref());
+        line.warnings.iter().chain(&unused).for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!("master listening at {address}");
         process::detach(http::serve_master(listener, api, gate));
-        stop.await;
+        let outcome = tokio::select! {
+            biased;
+            () = stop => Ok(ExitCode::SUCCESS),
+            error = tenure.serve(|| ()) => Err(error.into()),
+        };
+        tenure.resign().await;
         daemon::flush_spans(&master.instruments).await;
-        Ok(ExitCode::SUCCESS)
+        outcome
     })
 }

@@ -10,6 +10,7 @@ mod local;
 mod login;
 mod logs;
 mod master;
+mod registry;
 mod run;
 mod sim;
 mod task;
@@ -52,6 +53,7 @@ enum Command {
     Top(top::Args),
     Why(why::Args),
     Leaks(leaks::Args),
+    Registry(registry::Args),
     #[command(flatten)]
     Cluster(Box<cluster::Command>),
     Completions(completions::Args),
@@ -62,11 +64,11 @@ enum Command {
 /// For the commands that ask a running cluster.
 #[derive(clap::Args)]
 struct MasterAddress {
-    /// The cluster's master
+    /// The cluster's master: HOST:PORT, or zk://HOST:PORT,.../PATH
     #[arg(
         long,
         global = true,
-        value_name = "HOST:PORT",
+        value_name = "ADDRESS",
         env = "MESOS_MASTER",
         hide_env_values = true,
         default_value = "127.0.0.1:5050"
@@ -121,6 +123,7 @@ fn execute() -> Result<ExitCode, Failure> {
         Command::Top(args) => top::main(&args),
         Command::Why(args) => why::main(&args),
         Command::Leaks(args) => leaks::main(&args),
+        Command::Registry(args) => registry::main(args),
         Command::Cluster(command) => cluster::main(*command),
         Command::Completions(args) => completions::main(&args),
         Command::Master(args) => master::main(*args, &line),

@@ -37,7 +37,7 @@ pub struct Args {
 pub fn main(args: &Args) -> Result<ExitCode, Failure> {
     daemon::run(async {
         let address = args.daemon.as_ref().unwrap_or(&args.master.master);
-        let daemon = args.master.login.to(address)?;
+        let (daemon, address) = (args.master.login.to(address)?, &registrar::zookeeper::redact(address));
         let totals = async || daemon.get_json::<Totals>(None, "/mesolith/actors", &[]).await;
         let mut before = totals().await?;
         if args.json || !std::io::stdout().is_terminal() {

@@ -29,6 +29,7 @@ mod budget;
 mod containers;
 mod direct;
 mod events;
+mod masters;
 mod over_http;
 mod relay;
 mod scheduler;
@@ -39,6 +40,7 @@ pub use budget::{Budget, shell_task};
 pub(crate) use direct::Direct;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
+pub(crate) use masters::{Source, expand, redirection, url_of};
 pub(crate) use over_http::{OverHttp, STREAM_ID_HEADER, http_client, parse_address, root_cause};
 pub use protocol::ids::{AgentId, ExecutorId, FrameworkId, OfferId, OperationId, ResourceProviderId, TaskId};
 /// The messages of Mesos's v1 APIs.
@@ -60,6 +62,9 @@ pub enum Error {
     /// The `LIBPROCESS_SSL_*` variables, or the files that they name, cannot be used.
     #[error("{0}")]
     Tls(String),
+    /// The text is a malformed `zk://` URL, or names a file that cannot be read.
+    #[error("{0}")]
+    Masters(String),
     /// The daemon could not be reached, or its answer could not be read. The call may have taken effect.
     #[error("no answer from {daemon}: {cause}")]
     #[non_exhaustive]
@@ -109,7 +114,11 @@ pub(crate) trait Transport: Send + Sync {
 pub struct Client(Arc<dyn Transport>);
 
 impl Client {
-    /// A client of the master at `HOST:PORT`. Nothing is sent until the first call.
+    /// A client of the master at `HOST:PORT`, or of the masters at `zk://HOST:PORT,.../PATH`. Either may also be read
+    /// from `file://PATH`. Nothing is sent until the first call.
+    ///
+    /// Calls go to the leader, and during a failover wait up to 20 seconds for the next. A subscription then ends with
+    /// [`Error::Disconnected`].
     ///
     /// It uses TLS if the address starts with `https://`, or if libprocess's `LIBPROCESS_SSL_*` variables say so.
     pub fn new(master: &str) -> Result<Self, Error> {

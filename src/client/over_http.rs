@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use tokio_util::codec::FramedRead;
 use tokio_util::io::StreamReader;
 
+use super::masters::{ELECTION, Masters, Source};
 use super::{Error, Events, Reply, Transport, v1};
 use crate::security::Credential;
 use crate::security::tls::{Settings, TlsError};
@@ -24,12 +25,14 @@ pub(super) const OPERATOR: &str = "/api/v1";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Somebody is waiting at a terminal.
 pub(super) const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
-const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// For `daemon` and its peers. They are inside the cluster, so no proxy stands before them.
-pub fn http_client(daemon: &Url, credential: Option<&Credential>) -> Result<reqwest::Client, Error> {
+/// For daemons. They are inside the cluster, so no proxy stands before them.
+pub fn http_client(scheme: &str, credential: Option<&Credential>) -> Result<reqwest::Client, Error> {
     let mut builder = transfer::web::direct_client().connect_timeout(CONNECT_TIMEOUT);
-    if daemon.scheme() == "https" {
+    // We follow a master's redirects ourselves, to remember the leader and to keep the credentials.
+    builder = builder.redirect(reqwest::redirect::Policy::none());
+    if scheme == "https" {
         builder = builder.tls_backend_preconfigured(Settings::from_environment()?.client()?);
     }
     if let Some(Credential { principal, secret }) = credential {
@@ -38,7 +41,7 @@ pub fn http_client(daemon: &Url, credential: Option<&Credential>) -> Result<reqw
         value.set_sensitive(true);
         builder = builder.default_headers([(header::AUTHORIZATION, value)].into_iter().collect());
     }
-    builder.build().map_err(|error| unreachable(daemon, &error))
+    builder.build().map_err(|error| Error::Tls(root_cause(&error)))
 }
 
 impl From<TlsError> for Error {
@@ -49,10 +52,14 @@ impl From<TlsError> for Error {
 
 /// Reads `HOST:PORT`, also as Mesos's `master@HOST:PORT` and as a URL. With no scheme, the environment decides on TLS.
 pub fn parse_address(text: &str) -> Result<Url, Error> {
-    parse_with_scheme(text, if Settings::from_environment()?.is_enabled { "https" } else { "http" })
+    parse_with_scheme(text, default_scheme()?)
 }
 
-fn parse_with_scheme(text: &str, scheme: &str) -> Result<Url, Error> {
+pub(super) fn default_scheme() -> Result<&'static str, Error> {
+    Ok(if Settings::from_environment()?.is_enabled { "https" } else { "http" })
+}
+
+pub(super) fn parse_with_scheme(text: &str, scheme: &str) -> Result<Url, Error> {
     let (scheme, address) = text.trim().split_once("://").unwrap_or((scheme, text.trim()));
     // What stands before the host is a process's name, or a password that must not be shown.
     let address = address.rsplit('@').next().unwrap_or_default().trim_end_matches('/');
@@ -73,18 +80,18 @@ pub(super) fn unreachable(daemon: &Url, error: &(dyn std::error::Error + 'static
 
 pub struct OverHttp {
     pub(super) http: reqwest::Client,
-    pub(super) master: Url,
+    pub(super) masters: Masters,
 }
 
 impl OverHttp {
     pub fn new(master: &str, credential: Option<&Credential>) -> Result<Self, Error> {
-        let master = parse_address(master)?;
-        Ok(Self { http: http_client(&master, credential)?, master })
+        let source = Source::parse(master, registrar::zookeeper::SESSION_TIMEOUT)?;
+        Ok(Self { http: http_client(source.scheme(), credential)?, masters: Masters::new(source) })
     }
 
     /// An agent is reached in the same way as its master.
     pub(super) fn agent(&self, address: &str) -> Result<Url, Error> {
-        parse_with_scheme(address, self.master.scheme())
+        parse_with_scheme(address, self.masters.source.scheme())
     }
 
     pub(super) fn post(&self, daemon: &Url, path: &str, call: &impl Shaped) -> RequestBuilder {
@@ -105,33 +112,44 @@ impl OverHttp {
         path: &str,
         query: &[(&str, Option<&str>)],
     ) -> Result<T, Error> {
-        let daemon = agent.map_or_else(|| Ok(self.master.clone()), |agent| self.agent(agent))?;
-        json_from(daemon, path, query, |url| self.http.get(url).timeout(QUERY_TIMEOUT)).await
+        let request = |daemon: &Url| self.http.get(located(daemon, path, query)).timeout(QUERY_TIMEOUT);
+        read(self.send_to(agent, request).await?, |body| serde_json::from_slice(body)).await
     }
 
     /// One of our own routes that changes something, on the daemon that this was made for.
     pub async fn post_json<T: DeserializeOwned>(&self, path: &str, query: &[(&str, Option<&str>)]) -> Result<T, Error> {
-        json_from(self.master.clone(), path, query, |url| self.http.post(url).timeout(CALL_TIMEOUT)).await
+        let request = |daemon: &Url| self.http.post(located(daemon, path, query)).timeout(CALL_TIMEOUT);
+        read(self.send_to(None, request).await?, |body| serde_json::from_slice(body)).await
     }
 
-    async fn ask<R: Shaped>(&self, daemon: &Url, call: impl Shaped) -> Result<R, Error> {
-        let response = send(daemon, self.post(daemon, OPERATOR, &call).timeout(CALL_TIMEOUT)).await?;
-        let body = response.bytes().await.map_err(|error| unreachable(daemon, &error))?;
-        ENCODING.decode(&body).map_err(|error| unreachable(daemon, &error))
+    async fn ask<R: Shaped>(&self, agent: Option<&str>, call: impl Shaped) -> Result<R, Error> {
+        let request = |daemon: &Url| self.post(daemon, OPERATOR, &call).timeout(CALL_TIMEOUT);
+        read(self.send_to(agent, request).await?, |body| ENCODING.decode(body)).await
+    }
+
+    /// To the agent at that address, or else to the leading master.
+    async fn send_to(&self, agent: Option<&str>, request: impl Fn(&Url) -> RequestBuilder) -> Result<Response, Error> {
+        match agent.map(|address| self.agent(address)).transpose()? {
+            Some(agent) => send(&agent, request(&agent)).await,
+            None => Ok(self.masters.send(ELECTION, request).await?.1),
+        }
     }
 }
 
-async fn json_from<T: DeserializeOwned>(
-    mut url: Url,
-    path: &str,
-    query: &[(&str, Option<&str>)],
-    request: impl FnOnce(Url) -> RequestBuilder,
-) -> Result<T, Error> {
+fn located(daemon: &Url, path: &str, query: &[(&str, Option<&str>)]) -> Url {
+    let mut url = daemon.clone();
     url.set_path(path);
     url.query_pairs_mut().extend_pairs(query.iter().filter_map(|(name, value)| Some((name, (*value)?))));
-    let response = send(&url, request(url.clone())).await?;
-    serde_json::from_slice(&response.bytes().await.map_err(|error| unreachable(&url, &error))?)
-        .map_err(|error| unreachable(&url, &error))
+    url
+}
+
+async fn read<T, E: std::error::Error + 'static>(
+    response: Response,
+    decode: impl FnOnce(&[u8]) -> Result<T, E>,
+) -> Result<T, Error> {
+    let daemon = response.url().clone();
+    decode(&response.bytes().await.map_err(|error| unreachable(&daemon, &error))?)
+        .map_err(|error| unreachable(&daemon, &error))
 }
 
 pub(super) async fn send(daemon: &Url, request: RequestBuilder) -> Result<Response, Error> {
@@ -149,14 +167,14 @@ pub(super) async fn accepted(response: Response) -> Result<Response, Error> {
 impl Transport for OverHttp {
     fn subscribe(&self, call: v1::scheduler::Call) -> Reply<'_, (String, Events)> {
         async move {
-            let response = send(&self.master, self.post(&self.master, SCHEDULER, &call)).await?;
+            let (master, response) = self.masters.send(ELECTION, |master| self.post(master, SCHEDULER, &call)).await?;
             let stream_id =
                 response.headers().get(STREAM_ID_HEADER).and_then(|id| id.to_str().ok()).unwrap_or_default().to_owned();
             let records = FramedRead::new(
                 StreamReader::new(response.bytes_stream().map_err(std::io::Error::other)),
                 recordio::Decoder,
             );
-            let master = self.master.clone();
+            let records = records.take_until(self.masters.replaced(&master));
             let decode = move |record: std::io::Result<bytes::Bytes>| {
                 ENCODING.decode(&record.map_err(|_| Error::Disconnected)?).map_err(|error| unreachable(&master, &error))
             };
@@ -166,13 +184,18 @@ impl Transport for OverHttp {
     }
 
     fn schedule<'a>(&'a self, stream_id: &'a str, call: v1::scheduler::Call) -> Reply<'a, ()> {
-        let request =
-            self.post(&self.master, SCHEDULER, &call).header(STREAM_ID_HEADER, stream_id).timeout(CALL_TIMEOUT);
-        send(&self.master, request).map(|sent| sent.map(drop)).boxed()
+        async move {
+            let request = |master: &Url| {
+                self.post(master, SCHEDULER, &call).header(STREAM_ID_HEADER, stream_id).timeout(CALL_TIMEOUT)
+            };
+            // No later leader would know the stream, so there is none to wait for.
+            self.masters.send(Duration::ZERO, request).await.map(drop)
+        }
+        .boxed()
     }
 
     fn operate(&self, call: v1::master::Call) -> Reply<'_, v1::master::Response> {
-        self.ask(&self.master, call).boxed()
+        self.ask(None, call).boxed()
     }
 
     fn trace<'a>(&'a self, agent: Option<&'a str>, Query { task, framework }: Query) -> Reply<'a, Recording> {
@@ -188,7 +211,7 @@ impl Transport for OverHttp {
     }
 
     fn operate_agent<'a>(&'a self, agent: &'a str, call: v1::agent::Call) -> Reply<'a, v1::agent::Response> {
-        async move { self.ask(&self.agent(agent)?, call).await }.boxed()
+        self.ask(Some(agent), call).boxed()
     }
 }
 

@@ -19,7 +19,7 @@ use protocol::resources::Resource;
 use tempfile::TempDir;
 
 use super::{
-    AgentSite, DaemonError, FetcherFlags, ImageFlags, Instrumented, IsolationFlags, TraceFlags, cannot,
+    AgentSite, DaemonError, FetcherFlags, ImageFlags, Instrumented, IsolationFlags, Office, TraceFlags, cannot,
     detect_resources, flush_spans, prepare_work_dir, start_agent, start_master,
 };
 use crate::api::{AgentApi, MasterApi};
@@ -46,7 +46,8 @@ impl Guest {
             .map_err(cannot("make a temporary folder"))?;
         let daemon = Instrumented::new("master", flags)?;
         daemon.record_a_panic_in(folder.path());
-        let master = start_master(&daemon, master::Config { address, ..master::Config::default() }, None)?;
+        let (master, _) =
+            start_master(&daemon, master::Config { address, ..master::Config::default() }, &Office::default())?;
         Ok(Self { folder, flags, images: None, isolations: Vec::new(), master, agents: Vec::new() })
     }
 

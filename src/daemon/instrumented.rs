@@ -105,6 +105,12 @@ mod tests {
         }
     }
 
+    #[test]
+    fn the_first_format_is_read() {
+        let recording: Recording = serde_json::from_str(include_str!("../../tests/formats/panic-1.json")).unwrap();
+        assert_eq!((recording.format, recording.spans[0].name.as_str()), (1, "ACCEPT"));
+    }
+
     /// A panic aborts, so the daemon is this test run again in a process of its own.
     #[test]
     fn a_panic_leaves_the_ring_in_the_work_dir() {

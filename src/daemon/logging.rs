@@ -57,6 +57,10 @@ struct Line {
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Line {
     fn format_event(&self, context: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &Event<'_>) -> std::fmt::Result {
+        // Its failures reach us as errors, and its other lines have a session's password in them.
+        if event.metadata().target().starts_with("zookeeper_client") {
+            return Ok(());
+        }
         let (mut time, mut message) = (String::new(), String::new());
         SystemTime.format_time(&mut Writer::new(&mut time))?;
         context.format_fields(Writer::new(&mut message), event)?;

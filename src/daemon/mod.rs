@@ -1,8 +1,10 @@
 //! From settings to running actors on a real host.
 
 mod disks;
+mod election;
 mod endpoint;
 mod fetching;
+mod following;
 pub mod guest;
 mod host;
 mod images;
@@ -15,7 +17,7 @@ mod master_flags;
 mod prober;
 mod sandboxes;
 mod storage;
-mod store;
+pub mod store;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -25,15 +27,16 @@ use agent::collector::{self, Collector};
 use agent::{Agent, AgentError, Halted};
 use containerizer::supervisor::{Folders, Supervisors};
 use isolator::Isolators;
-use master::Master;
 use process::link::Dialer;
 use process::store::{MemoryStore, Records, Store};
 use protocol::link::{ToAgent, ToMaster};
-use registrar::{Registry, RegistryError};
+use registrar::{RegistryError, zookeeper};
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use self::election::{ElectionFlags, Office, REGISTRY_FILE, Tenure, parse_session_timeout};
 pub use self::endpoint::{Endpoint, Listening};
 pub use self::fetching::FetcherFlags;
+pub use self::following::LeaderDialer;
 pub use self::host::detect_resources;
 pub use self::images::{ImageFlags, RegistryFlags};
 pub use self::instrumented::{Instrumented, TraceFlags, flush_spans};
@@ -52,6 +55,16 @@ pub enum DaemonError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Registry(#[from] RegistryError),
+    #[error(transparent)]
+    Overdue(#[from] registrar::Overdue),
+    #[error("--zk: {0}")]
+    ZooKeeperUrl(#[from] zookeeper::UrlError),
+    #[error("--quorum is required with --zk")]
+    NoQuorum,
+    #[error(transparent)]
+    Election(#[from] zookeeper::Error),
+    #[error("this master is no longer the leader: {0}")]
+    Deposed(zookeeper::Error),
     #[error(transparent)]
     Agent(#[from] AgentError),
     #[error(transparent)]
@@ -122,8 +135,12 @@ pub fn prepare_work_dir(path: &Path) -> Result<PathBuf, DaemonError> {
     let path = std::fs::create_dir_all(path)
         .and_then(|()| path.canonicalize())
         .map_err(cannot(format!("use the work dir {}", path.display())))?;
-    let is_foreign = ["replicated_log", "meta/slaves"].iter().any(|mark| path.join(mark).exists());
-    if is_foreign { Err(DaemonError::ForeignWorkDir(path)) } else { Ok(path) }
+    refuse_foreign(&path).map(|()| path)
+}
+
+pub fn refuse_foreign(work_dir: &Path) -> Result<(), DaemonError> {
+    let is_foreign = ["replicated_log", "meta/slaves"].iter().any(|mark| work_dir.join(mark).exists());
+    if is_foreign { Err(DaemonError::ForeignWorkDir(work_dir.to_owned())) } else { Ok(()) }
 }
 
 /// A store in a file, or with no file one that lasts as long as the process.
@@ -133,18 +150,16 @@ fn open_store(file: Option<PathBuf>, format: u32) -> Result<(Rc<dyn Store>, Reco
     Ok((Rc::new(store), records))
 }
 
-/// With no work dir, the registry is not kept.
 pub fn start_master(
     daemon: &Instrumented,
     config: master::Config,
-    work_dir: Option<&Path>,
-) -> Result<MasterApi, DaemonError> {
-    work_dir.inspect(|folder| daemon.record_a_panic_in(folder));
-    let (store, records) = open_store(work_dir.map(|dir| dir.join("meta/registry.redb")), registrar::FORMAT)?;
-    Ok(MasterApi::new(
-        Master::spawn(&daemon.node, config, store, Registry::read(&records)?),
-        Some(daemon.instruments.clone()),
-    ))
+    office: &Office,
+) -> Result<(MasterApi, Tenure), DaemonError> {
+    office.work_dir.iter().for_each(|folder| daemon.record_a_panic_in(folder));
+    let tenure = office.start(&daemon.node, config)?;
+    let mut api = MasterApi::new(tenure.actors.clone(), Some(daemon.instruments.clone()));
+    api.leadership = tenure.leadership();
+    Ok((api, tenure))
 }
 
 /// How an agent sits on its host.

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use process::store::{self, Batch, Records, Store};
-use redb::{Database, ReadableTable, TableDefinition};
+use redb::{Database, ReadableDatabase, ReadableTable, TableDefinition};
 
 const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
 const META: TableDefinition<&str, u32> = TableDefinition::new("meta");
@@ -45,6 +45,9 @@ struct Shared {
 impl RedbStore {
     /// Opens or creates the file and locks it. Returns all that it holds.
     pub fn open(path: PathBuf, known: u32) -> Result<(Self, Records), StoreError> {
+        if let Some(found) = format_of(&path).filter(|found| *found != known) {
+            return Err(StoreError::Format { path, found, known });
+        }
         let load = || {
             let database = open_file(&path)?;
             let (found, records) = read_all(&database, known)?;
@@ -90,6 +93,12 @@ fn open_file(path: &Path) -> Result<Database, redb::Error> {
     Ok(Database::builder().set_cache_size(CACHE_BYTES).create(path)?)
 }
 
+/// Opening a file for writing changes it. This does not, but it cannot read one that was not closed.
+fn format_of(path: &Path) -> Option<u32> {
+    let database = Database::builder().set_cache_size(CACHE_BYTES).open_read_only(path).ok()?;
+    Some(database.begin_read().ok()?.open_table(META).ok()?.get("format").ok()??.value())
+}
+
 /// A new file is stamped with the format that we know. Any other is left as it is.
 fn read_all(database: &Database, known: u32) -> Result<(u32, Records), redb::Error> {
     let transaction = database.begin_write()?;
@@ -124,7 +133,9 @@ mod tests {
         store.0.write(&[("a".to_owned(), None)].into()).unwrap();
         assert!(matches!(open(1), Err(StoreError::InUse(_))));
         drop(store);
-        assert!(matches!(open(2), Err(StoreError::Format { found: 1, known: 2, .. })));
+        let bytes = || std::fs::read(folder.path().join("meta/test.redb")).unwrap();
+        let before = bytes();
+        assert!(matches!(open(2), Err(StoreError::Format { found: 1, known: 2, .. })) && bytes() == before);
         assert_eq!(open(1).unwrap().1, [("b".to_owned(), vec![2])].into());
     }
 }

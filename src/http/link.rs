@@ -15,15 +15,17 @@ use process::link::{self, Dialer, Link, transport};
 use process::{detach, time};
 use protocol::authorization::Caller;
 use protocol::link::{PATH, PROTOCOL, ToAgent, ToMaster};
-use reqwest::{StatusCode, Upgraded, Url, header};
+use reqwest::{Response, StatusCode, Upgraded, Url, header};
 use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
+use super::redirect;
 use super::server::Connection;
 use crate::api::MasterApi;
-use crate::client::root_cause;
+use crate::client::{Error, Source, http_client, redirection, root_cause, url_of};
+use crate::daemon::LeaderDialer;
 use crate::security::{Credential, Gate};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -34,14 +36,20 @@ const CHALLENGE_HEADER: &str = "Mesolith-Challenge";
 pub(super) async fn accept(connection: Connection, api: MasterApi, gate: Rc<Gate>) {
     let serve = async {
         let mut connection = BufReader::new(connection);
-        let caller = time::within(HANDSHAKE_TIMEOUT, welcome(&mut connection, &gate)).await??;
+        let welcome = welcome(&mut connection, &gate, redirect::of_link(&api.leadership));
+        let Some(caller) = time::within(HANDSHAKE_TIMEOUT, welcome).await?? else { return Ok(()) };
         // A link that is refused is dropped, which its agent sees as an exit.
         transport::accept(connection, |link| _ = api.connect_agent(&caller, link)).await
     };
     serve.await.unwrap_or_else(|error| tracing::warn!("an agent's connection has ended: {error}"));
 }
 
-async fn welcome(connection: &mut BufReader<Connection>, gate: &Gate) -> io::Result<Caller> {
+/// `None` if the agent has been sent elsewhere, with the status and headers of `detour`.
+async fn welcome(
+    connection: &mut BufReader<Connection>,
+    gate: &Gate,
+    detour: Option<(&str, String)>,
+) -> io::Result<Option<Caller>> {
     let (mut head, mut limited) = (Vec::new(), connection.take(MAX_HEAD));
     while !head.ends_with(b"\r\n\r\n") && limited.read_until(b'\n', &mut head).await? > 0 {}
     let mut headers = [httparse::EMPTY_HEADER; 64];
@@ -52,14 +60,18 @@ async fn welcome(connection: &mut BufReader<Connection>, gate: &Gate) -> io::Res
         answer(connection, "426 Upgrade Required", "Connection: close\r\nContent-Length: 0").await?;
         return Err(io::Error::other(format!("it does not speak {PROTOCOL}")));
     }
-    match header(PRINCIPAL_HEADER).and_then(|name| String::from_utf8(BASE64.decode(name).ok()?).ok()) {
+    if let Some((status, headers)) = detour {
+        return answer(connection, status, &headers).await.map(|()| None);
+    }
+    let caller = match header(PRINCIPAL_HEADER).and_then(|name| String::from_utf8(BASE64.decode(name).ok()?).ok()) {
         Some(principal) => challenge(connection, &principal, gate).await.map(|()| Caller::named(&principal)),
         None if gate.requires_agents => {
             answer(connection, "401 Unauthorized", "Connection: close\r\nContent-Length: 0").await?;
             Err(io::Error::other("it has no --credential"))
         }
         None => answer(connection, "101 Switching Protocols", "Connection: Upgrade").await.map(|()| Caller::default()),
-    }
+    };
+    caller.map(Some)
 }
 
 async fn challenge(connection: &mut BufReader<Connection>, principal: &str, gate: &Gate) -> io::Result<()> {
@@ -87,11 +99,25 @@ async fn answer(connection: &mut BufReader<Connection>, status: &str, headers: &
     connection.flush().await
 }
 
+/// An agent's way to the leading master.
+pub fn dialer(source: Source, credential: Option<Credential>) -> Result<Rc<dyn Dialer<ToMaster, ToAgent>>, Error> {
+    let http = http_client(source.scheme(), None)?;
+    Ok(match source {
+        Source::Address(master) => Rc::new(MasterDialer { http, master, credential }),
+        Source::ZooKeeper { zookeeper, scheme } => {
+            Rc::new(LeaderDialer::new(zookeeper, move |leader| match url_of(leader, scheme) {
+                Ok(master) => MasterDialer { http: http.clone(), master, credential: credential.clone() }.dial(),
+                Err(error) => std::future::ready(Err(io::Error::other(error))).boxed_local(),
+            }))
+        }
+    })
+}
+
 /// Dials a master over TCP.
-pub struct MasterDialer {
-    pub http: reqwest::Client,
-    pub master: Url,
-    pub credential: Option<Credential>,
+struct MasterDialer {
+    http: reqwest::Client,
+    master: Url,
+    credential: Option<Credential>,
 }
 
 impl Dialer<ToMaster, ToAgent> for MasterDialer {
@@ -110,22 +136,20 @@ impl Dialer<ToMaster, ToAgent> for MasterDialer {
 }
 
 /// A connection that is ready for frames. A credential that the master rejects gives `PermissionDenied`.
-pub async fn dial(http: &reqwest::Client, mut url: Url, credential: Option<&Credential>) -> io::Result<Upgraded> {
-    let master = url.authority().to_owned();
-    let failed = |error: reqwest::Error| io::Error::other(format!("{master}: {}", root_cause(&error)));
-    url.set_path(PATH);
-    let mut request = http.get(url).header(header::CONNECTION, "Upgrade").header(header::UPGRADE, PROTOCOL);
-    if let Some(credential) = credential {
-        request = request.header(PRINCIPAL_HEADER, BASE64.encode(&credential.principal));
+async fn dial(http: &reqwest::Client, url: Url, credential: Option<&Credential>) -> io::Result<Upgraded> {
+    let mut response = ask_for_link(http, url, credential).await?;
+    if let Some(leader) = redirection(&response).filter(|_| response.status() == StatusCode::TEMPORARY_REDIRECT) {
+        response = ask_for_link(http, leader, credential).await?;
     }
-    let response = request.send().await.map_err(failed)?;
+    let master = response.url().authority().to_owned();
     match response.status() {
         StatusCode::SWITCHING_PROTOCOLS => {}
         StatusCode::UNAUTHORIZED => return Err(io::Error::other(format!("{master} wants a --credential"))),
+        StatusCode::SERVICE_UNAVAILABLE => return Err(io::Error::other(format!("{master} knows of no leader"))),
         other => return Err(io::Error::other(format!("{master} answered {other} to a request for {PROTOCOL}"))),
     }
     let nonce = response.headers().get(CHALLENGE_HEADER).cloned();
-    let mut connection = response.upgrade().await.map_err(failed)?;
+    let mut connection = response.upgrade().await.map_err(|error| failure(&master, &error))?;
     if let Some((Credential { principal, secret }, nonce)) = credential.zip(nonce) {
         connection.write_all(proof(principal, secret.as_bytes(), nonce.as_bytes()).as_ref()).await?;
         connection.flush().await?;
@@ -135,4 +159,17 @@ pub async fn dial(http: &reqwest::Client, mut url: Url, credential: Option<&Cred
         }
     }
     Ok(connection)
+}
+
+async fn ask_for_link(http: &reqwest::Client, mut url: Url, credential: Option<&Credential>) -> io::Result<Response> {
+    url.set_path(PATH);
+    let mut request = http.get(url.clone()).header(header::CONNECTION, "Upgrade").header(header::UPGRADE, PROTOCOL);
+    if let Some(credential) = credential {
+        request = request.header(PRINCIPAL_HEADER, BASE64.encode(&credential.principal));
+    }
+    request.send().await.map_err(|error| failure(url.authority(), &error))
+}
+
+fn failure(master: &str, error: &reqwest::Error) -> io::Error {
+    io::Error::other(format!("{master}: {}", root_cause(error)))
 }

@@ -8,8 +8,8 @@ use protocol::wire::{Encoding, recordio};
 
 use super::exchange::{self, Exchange};
 use super::routes::{Outcome, Route, Router, Served, routes};
-use super::{body, maintenance, older, ui};
-use crate::api::rules::{FILES, ROLES, STATE, WORK};
+use super::{body, maintenance, older, redirect, ui};
+use crate::api::rules::{FILES, REGISTRY, ROLES, STATE, WORK};
 use crate::api::{ApiError, Events, MasterApi, Operated, Receipt, Rule, Subscription};
 use crate::client::STREAM_ID_HEADER;
 
@@ -21,6 +21,10 @@ pub fn router(api: MasterApi) -> Router<MasterApi> {
 
 impl Served for MasterApi {
     const PROCESS: &str = "master";
+
+    fn detour(&self, route: &str, target: &str) -> Option<HttpResponse> {
+        redirect::detour(&self.leadership, route, target)
+    }
 
     fn own_routes() -> Vec<Route<Self>> {
         routes! {
@@ -34,6 +38,7 @@ impl Served for MasterApi {
             "/machine/up" => (ReadWrite, Rule::Needs(Action::StopMaintenance), maintenance::up),
             "/maintenance/schedule" => (ReadWrite, SCHEDULE, maintenance::schedule),
             "/maintenance/status" => (ReadOnly, Rule::PerObject(&[Action::GetMaintenanceStatus]), maintenance::status),
+            "/mesolith/registry" => (ReadOnly, REGISTRY, registry),
             "/mesolith/relay" => (ReadOnly, FILES, ui::relay),
             "/mesolith/ui" => (ReadOnly, Rule::Anyone, ui::file),
             "/mesolith/view" => (ReadOnly, STATE, ui::view),
@@ -43,6 +48,7 @@ impl Served for MasterApi {
             "/mesolith/view/trace" => (ReadOnly, Rule::Endpoint("/mesolith/trace"), ui::task_trace),
             "/mesolith/why" => (ReadOnly, STATE, why),
             "/quota" => (ReadWrite, Rule::PerObject(&[Action::GetQuota, Action::UpdateQuota]), older::quota),
+            "/redirect" => (Open, Rule::Anyone, redirect::to_leader),
             "/reserve" => (ReadWrite, Rule::PerObject(&[Action::Reserve, Action::Unreserve]), older::reserve),
             "/roles" => (ReadOnly, ROLES, older::roles),
             "/slaves" => (ReadOnly, ROLES, older::agents),
@@ -74,6 +80,10 @@ async fn stream(encoding: Encoding, Events { first, rest }: Events) -> Outcome {
 /// With no Content-Type, or some clients would try to read the empty body.
 pub fn acknowledged(receipt: Receipt) -> HttpResponse {
     if receipt == Receipt::Accepted { HttpResponse::Accepted() } else { HttpResponse::Ok() }.finish()
+}
+
+async fn registry(api: &MasterApi, exchange: Exchange) -> Outcome {
+    exchange::json(api.registry(&exchange.caller).await?).await
 }
 
 async fn why(api: &MasterApi, exchange: Exchange) -> Outcome {

@@ -13,6 +13,7 @@ pub mod link;
 mod maintenance;
 mod master;
 mod older;
+mod redirect;
 mod routes;
 mod server;
 mod system;

@@ -47,6 +47,12 @@ pub enum Fault {
     Maintenance { agent: usize, lasting: Duration },
     /// An operator marks the agent gone, at once or when it is drained. Its host then joins as a new agent.
     MarkGone { agent: usize, drains_first: bool },
+    /// Among several masters, the leader's session with ZooKeeper ends at once, and for a time it cannot learn of that.
+    SessionExpiry { lasting: Duration },
+    /// Among several masters, the leader cannot reach ZooKeeper. Agents and frameworks can still reach the leader.
+    LeaderCutOff { lasting: Duration },
+    /// The ZooKeeper of several masters answers nobody.
+    ZooKeeperOutage { lasting: Duration },
 }
 
 /// Something that is done on an agent's host.
@@ -113,6 +119,7 @@ impl Fault {
             | Self::MarkGone { agent, .. }
             | Self::AgentRestart { agent, .. } => Some(agent),
             Self::SchedulerDisconnect { .. } | Self::MasterRestart { .. } | Self::MasterCrash { .. } => None,
+            Self::SessionExpiry { .. } | Self::LeaderCutOff { .. } | Self::ZooKeeperOutage { .. } => None,
         }
     }
 
@@ -132,6 +139,9 @@ impl Fault {
             | Self::Deactivate { lasting, .. }
             | Self::Drain { lasting, .. }
             | Self::Maintenance { lasting, .. }
+            | Self::SessionExpiry { lasting }
+            | Self::LeaderCutOff { lasting }
+            | Self::ZooKeeperOutage { lasting }
             | Self::MasterRestart { lasting } => lasting,
             Self::Cut { .. } | Self::TaskCrash { .. } | Self::KillDuring { .. } | Self::MarkGone { .. } => {
                 Duration::ZERO
@@ -161,6 +171,9 @@ impl Fault {
             Self::Drain { .. } => "drain",
             Self::Maintenance { .. } => "maintenance",
             Self::MarkGone { .. } => "mark_gone",
+            Self::SessionExpiry { .. } => "session_expiry",
+            Self::LeaderCutOff { .. } => "leader_cut_off",
+            Self::ZooKeeperOutage { .. } => "zookeeper_outage",
         }
     }
 }

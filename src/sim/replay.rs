@@ -47,7 +47,8 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
 
     let mut notes = [scenario.notes.clone(), scenario.workload.notes.clone()].concat();
     let (master, agents, timing) = (scenario.master.clone(), scenario.agents.clone(), scenario.timing);
-    let mut blueprint = Blueprint { master, agents, timing, observer, ..Blueprint::new(seed) };
+    let mut blueprint =
+        Blueprint { master, masters: scenario.masters, agents, timing, observer, ..Blueprint::new(seed) };
     if faults.is_empty() {
         blueprint.master.agent_ping_timeout = QUIET_PING_INTERVAL;
         blueprint.master.heartbeat_interval = QUIET_PING_INTERVAL;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use process::runtime;
 use protocol::attributes;
 
-use super::world::{AgentSpec, Blueprint, World};
+use super::world::{AgentSpec, Blueprint, MAX_MASTERS, World};
 use super::{Behaviour, Fault, Violation, invariants};
 use crate::client::Client;
 use crate::daemon::MasterFlags;
@@ -56,6 +56,15 @@ impl Simulation {
         match read() {
             Ok(spec) => self.blueprint.agents.extend(std::iter::repeat_n(spec, count)),
             Err(error) => self.error = Some(error.to_string()),
+        }
+        self
+    }
+
+    /// Makes it `count` masters, from 1 to 9. Several elect a leader through a ZooKeeper, and clients reach that one.
+    pub fn masters(mut self, count: usize) -> Self {
+        self.blueprint.masters = count;
+        if !(1..=MAX_MASTERS).contains(&count) {
+            self.error = Some(format!("there can be 1 to {MAX_MASTERS} masters"));
         }
         self
     }

@@ -16,7 +16,7 @@ fn a_daemon_that_cannot_start_says_why_in_one_line() {
         (format!("master {} --allocation_interval=soon", folder("m")), "\"soon\" is not a duration"),
         (format!("master {} {taken}", folder("m")), "Address already in use"),
         ("master --work_dir=/proc/nowhere".to_owned(), "cannot use the work dir /proc/nowhere"),
-        (format!("master {} --port=0 --zk=zk://host/mesos", folder("m")), "--zk is refused"),
+        (format!("master {} --port=0 --zk=zk://host/mesos", folder("m")), "--quorum is required with --zk"),
         (format!("master {} --port=0", folder("agent")), "two cannot share a work dir"),
         (format!("master {} --agent_removal_rate_limit=0/1mins", folder("m")), "such as 1/10mins"),
         (format!("master {} --recovery_agent_removal_limit=0.5", folder("m")), "from 0% to 100%"),

@@ -35,7 +35,7 @@ impl Drop for Process {
 }
 
 pub struct Daemon {
-    process: Process,
+    pub process: Process,
     pub address: String,
 }
 
@@ -164,7 +164,7 @@ impl Cluster {
     }
 
     pub async fn subscribe(&self, info: v1::FrameworkInfo) -> Framework {
-        Framework { scheduler: self.client().subscribe(info).await.unwrap(), offers: Vec::new() }
+        Framework::new(self.client().subscribe(info).await.unwrap())
     }
 }
 
@@ -211,6 +211,10 @@ pub struct Framework {
 }
 
 impl Framework {
+    pub fn new(scheduler: Scheduler) -> Self {
+        Self { scheduler, offers: Vec::new() }
+    }
+
     /// The next update, if that is what comes next.
     async fn step(&mut self) -> Option<TaskStatus> {
         match tokio::time::timeout(PATIENCE, self.scheduler.next_event()).await.expect("no event came").unwrap() {

@@ -77,3 +77,28 @@ fn the_example_framework_outlasts_the_loss_of_an_agent() {
     });
     assert_eq!(outcome.unwrap(), (vec![TaskState::TaskFinished; 4], 2));
 }
+
+#[test]
+fn masters_follow_each_other_through_crashes_and_expired_sessions() {
+    let run = runs("docs/examples/scenarios/failover.toml").remove(0);
+    assert_eq!((&run["jobs"]["finished"], &run["violations"]), (&200.into(), &Value::Array(Vec::new())));
+    for kind in ["master_restart", "session_expiry", "leader_cut_off", "zookeeper_outage"] {
+        assert!(run["faults"][kind].as_u64() > Some(0), "{kind}");
+    }
+}
+
+#[test]
+fn a_leader_whose_session_expires_is_replaced_once_its_lease_is_over() {
+    let leaders = Simulation::new(1).masters(3).agents(1, "cpus:1;mem:64").run(async |cluster| {
+        let leader = async || {
+            let call = protocol::wire::parse_json(r#"{"type": "GET_MASTER"}"#).unwrap();
+            cluster.client().operate(call).await.unwrap().get_master.unwrap().master_info.unwrap().port
+        };
+        cluster.inject(Fault::SessionExpiry { lasting: Duration::from_secs(60) });
+        cluster.advance(Duration::from_secs(8)).await;
+        let during = leader().await;
+        cluster.advance(Duration::from_secs(4)).await;
+        (during, leader().await)
+    });
+    assert_eq!(leaders.unwrap(), (5050, 5051));
+}

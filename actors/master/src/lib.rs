@@ -6,6 +6,7 @@
 mod accept;
 mod agents;
 mod config;
+mod election;
 mod executors;
 mod frameworks;
 mod maintenance;
@@ -21,19 +22,20 @@ mod watchers;
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::time::Duration;
 
 use allocator::Allocator;
-use allocator::messages::SetQuotas;
 use process::store::Store;
 use process::time::Timestamp;
 use process::{Context, Map, Node, Pid};
 use protocol::metrics::{Counters, Tally};
-use protocol::quota::{Quota, RoleQuota};
+use protocol::quota::Quota;
 use protocol::{FrameworkId, MESOS_VERSION, OfferId, Role, v1};
 use registrar::{Registrar, Registry};
 
 pub use agents::{AgentConnected, AgentOrder, OrderAgent, OrderError};
 pub use config::Config;
+pub use election::Elected;
 pub use executors::holder_of_executor;
 pub use frameworks::{
     CallError, Claim, Deactivate, FrameworkMetrics, GetSchedulerPid, SchedulerCall, StreamId, Subscribe, Teardown,
@@ -50,6 +52,7 @@ pub struct Master {
     config: Config,
     info: v1::MasterInfo,
     started: Timestamp,
+    elected: Option<Timestamp>,
     allocator: Pid<Allocator>,
     registrar: Pid<Registrar>,
     frameworks: Map<FrameworkId, frameworks::FrameworkState>,
@@ -71,6 +74,7 @@ pub struct Master {
 pub struct Actors {
     pub master: Pid<Master>,
     pub allocator: Pid<Allocator>,
+    pub registrar: Pid<Registrar>,
 }
 
 /// Ids are the master's own id and a number, so a restarted master never repeats one.
@@ -88,25 +92,30 @@ fn take_next(serial: &mut u64) -> u64 {
 }
 
 impl Master {
-    /// Starts a master, with its allocator and registrar. `registry` is what `store` held.
-    pub fn spawn(node: &Node, mut config: Config, store: Rc<dyn Store>, registry: Registry) -> Actors {
-        // What an operator has set since outranks the flag.
-        config.allocator.weights.extend(registry.weights);
-        let quotas: BTreeMap<_, _> =
-            registry.quotas.iter().map(|RoleQuota(role, quota)| (role.clone(), quota.clone())).collect();
+    /// Starts a master that is alone, and so leads at once. `registry` is what `store` held.
+    pub fn spawn(node: &Node, config: Config, store: Rc<dyn Store>, registry: Registry) -> Actors {
+        let actors = Self::stand_by(node, config, store);
+        actors.master.tell(Elected { registry, fetch_time: Duration::ZERO });
+        actors
+    }
+
+    /// Starts a master, with its allocator and registrar. It knows nothing of the cluster until it is [`Elected`].
+    pub fn stand_by(node: &Node, config: Config, store: Rc<dyn Store>) -> Actors {
+        let registrar = Registrar::spawn(node, store);
         let mut allocator = None;
         let master = node.spawn("master", |cx: Context<Self>| Self {
             allocator: allocator.insert(Allocator::spawn(node, config.allocator.clone(), cx.pid().recipient())).clone(),
-            registrar: Registrar::spawn(node, store),
+            registrar: registrar.clone(),
             info: describe(node.uuid().to_string(), &config),
             started: node.now(),
+            elected: None,
             frameworks: Map::default(),
             completed_frameworks: VecDeque::new(),
-            agents: agents::Agents::recover(&cx, &config, registry.agents, registry.deactivated, !quotas.is_empty()),
-            maintenance: registry.maintenance.into(),
+            agents: agents::Agents::recover(&cx, &config, BTreeMap::new(), BTreeMap::new(), false),
+            maintenance: registrar::Maintenance::default().into(),
             offers: Map::default(),
-            policy: Policy { weights: config.allocator.weights.clone(), quotas: quotas.clone() },
-            intended_quotas: quotas,
+            policy: Policy { weights: config.allocator.weights.clone(), quotas: BTreeMap::new() },
+            intended_quotas: BTreeMap::new(),
             serials: Serials::default(),
             counters: Counters::new(metrics::COUNTERS),
             tally: metrics::empty_tally(),
@@ -115,8 +124,7 @@ impl Master {
             cx,
         });
         let allocator = allocator.expect("`spawn` has called its closure");
-        allocator.tell(SetQuotas(registry.quotas));
-        Actors { master, allocator }
+        Actors { master, allocator, registrar }
     }
 
     fn now(&self) -> Timestamp {

@@ -124,7 +124,7 @@ impl Handle<GetMetrics> for Master {
     fn handle(&mut self, _: GetMetrics) -> (Metrics, Vec<FrameworkMetrics>) {
         let mut metrics = Metrics::default();
         metrics.add_counters("master", &self.counters);
-        metrics.set("master/elected", 1.0);
+        metrics.set("master/elected", f64::from(self.elected.is_some()));
         metrics.set("master/uptime_secs", self.now().0.saturating_sub(self.started.0).as_secs_f64());
         metrics.set_count("master/outstanding_offers", self.offers.len());
         metrics.set_count("master/operator_event_stream_subscribers", self.watchers.count());

@@ -17,7 +17,13 @@ pub struct GetSnapshot;
 message!(GetSnapshot => Snapshot);
 
 pub struct GetInfo;
-message!(GetInfo => (v1::MasterInfo, Timestamp));
+message!(GetInfo => Info);
+
+pub struct Info {
+    pub info: v1::MasterInfo,
+    pub started: Timestamp,
+    pub elected: Option<Timestamp>,
+}
 
 pub struct GetAgentAddress(pub AgentId);
 message!(GetAgentAddress => Option<SocketAddr>);
@@ -202,8 +208,8 @@ impl Handle<GetSnapshot> for Master {
 }
 
 impl Handle<GetInfo> for Master {
-    fn handle(&mut self, _: GetInfo) -> (v1::MasterInfo, Timestamp) {
-        (self.info.clone(), self.started)
+    fn handle(&mut self, _: GetInfo) -> Info {
+        Info { info: self.info.clone(), started: self.started, elected: self.elected }
     }
 }
 

@@ -93,7 +93,8 @@ impl Journal {
         synced.map(drop)
     }
 
-    fn write(&self, key: String, value: Option<Vec<u8>>) {
+    /// Writes bytes as they are, or with `None` deletes.
+    pub fn write(&self, key: String, value: Option<Vec<u8>>) {
         let mut queue = self.queue.borrow_mut();
         queue.batch.insert(key, value);
         if !std::mem::replace(&mut queue.committing, true) {

@@ -214,3 +214,20 @@ pub fn make_private(folder: &Path) -> Result<(), PathError> {
 pub fn entries(folder: &Path) -> Result<Vec<PathBuf>, PathError> {
     fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()).map_err(at(folder))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_format_is_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/formats/images-1");
+        assert!(std::process::Command::new("cp").args(["-R", sample]).arg(folder.path()).status().unwrap().success());
+        let store = Store::open(folder.path().join("images-1"), Layering::Copy).unwrap();
+        store.sweep().unwrap();
+        let image = store.find("registry.example.com/app:1").unwrap();
+        assert_eq!((image.config.cmd.concat(), image.config.user.as_deref()), ("world".to_owned(), Some("7:7")));
+        assert_eq!(fs::read_to_string(store.layers_of(&image)[0].join("hello")).unwrap(), "hello\n");
+    }
+}

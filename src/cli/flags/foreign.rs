@@ -33,7 +33,6 @@ const BOTH: &[Group] = &[
         "it concerns Mesos's own logging or profiling",
         "logbufsecs initialize_driver_logging external_log_file memory_profiling",
     ),
-    ignored("ZooKeeper is not used", "zk_session_timeout"),
 ];
 
 const MASTER: &[Group] = &[
@@ -43,13 +42,12 @@ const MASTER: &[Group] = &[
         "master_contender allocator=hierarchical=HierarchicalDRF authenticators=crammd5 authorizers=local
          http_framework_authenticators=basic",
     ),
-    refused("several masters are not supported, and each would act as the leader", "zk quorum=1"),
+    ignored(
+        "the registry needs no initialising, and admits agents that it does not know",
+        "log_auto_initialize=true registry_strict=false",
+    ),
     ignored("every handshake has a fixed deadline", "authentication_v0_timeout"),
     ignored("offers always go by dominant resource fairness", "role_sorter=drf user_sorter=drf framework_sorter=drf"),
-    ignored(
-        "the registry is a local file",
-        "log_auto_initialize registry_strict registry_fetch_timeout registry_store_timeout",
-    ),
     ignored(
         "what it configures is not supported",
         "webui_dir max_executors_per_agent

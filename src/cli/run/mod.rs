@@ -38,8 +38,8 @@ use crate::daemon::{self, ImageFlags, RegistryFlags};
   mesolith run --master 10.0.0.1:5050 --cpus 2 --mem 4096 --env MODE=fast -- /opt/jobs/train --epochs 3")]
 #[command(mut_group("RegistryFlags", |group| group.requires("image").conflicts_with("master")))]
 pub struct Args {
-    /// The master of the cluster to run on
-    #[arg(long, value_name = "HOST:PORT")]
+    /// The master of the cluster to run on: HOST:PORT, or zk://HOST:PORT,.../PATH
+    #[arg(long, value_name = "ADDRESS")]
     master: Option<String>,
     #[command(flatten)]
     login: super::Login,

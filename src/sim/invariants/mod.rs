@@ -5,6 +5,7 @@ mod events;
 mod promises;
 mod quota;
 mod streams;
+mod succession;
 #[cfg(test)]
 mod tests;
 mod volumes;
@@ -21,6 +22,7 @@ use protocol::v1::master::{Call, call};
 use self::books::Books;
 pub use self::promises::{Promise, Promises};
 pub use self::streams::Streams;
+pub use self::succession::Succession;
 use super::Violation;
 use super::world::World;
 

@@ -35,7 +35,9 @@ impl Scenario {
         let reservations = (0..dice.0.random_range(0..=2)).map(|_| dice.reservation()).collect();
         // Each run has only some kinds of fault, so that the milder ones are not always drowned out.
         let kinds: Vec<_> = Kind::ALL.into_iter().filter(|_| dice.0.random_bool(0.6)).collect();
-        let faults = kinds.into_iter().flat_map(|kind| dice.faults(kind)).collect();
+        let masters = if seed.is_multiple_of(3) { dice.0.random_range(2..=3) } else { 1 };
+        let kinds = kinds.into_iter().chain(Kind::OF_ELECTIONS.into_iter().filter(|_| masters > 1));
+        let faults = kinds.flat_map(|kind| dice.faults(kind)).collect();
         let timing = Timing {
             network: dice.milliseconds(0, 50),
             disk_sync: dice.milliseconds(0, 200),
@@ -43,6 +45,7 @@ impl Scenario {
         };
         Self {
             master: dice.master(),
+            masters,
             timing,
             agents,
             frameworks,
@@ -166,6 +169,7 @@ impl Dice {
         let most = match kind {
             Kind::MasterRestart | Kind::Reboot | Kind::Retire | Kind::MarkGone => 3,
             Kind::Deactivate | Kind::Drain | Kind::Maintenance => 2,
+            Kind::SessionExpiry | Kind::LeaderCutOff | Kind::ZooKeeperOutage => 3,
             Kind::MasterCrash => 6,
             _ => 12,
         };

@@ -36,9 +36,15 @@ pub enum Kind {
     Drain,
     Maintenance,
     MarkGone,
+    SessionExpiry,
+    LeaderCutOff,
+    #[serde(rename = "zookeeper_outage")]
+    ZooKeeperOutage,
 }
 
 impl Kind {
+    /// Those that need several masters. They are not among [`Kind::ALL`].
+    pub const OF_ELECTIONS: [Self; 3] = [Self::SessionExpiry, Self::LeaderCutOff, Self::ZooKeeperOutage];
     pub const ALL: [Self; 19] = [
         Self::Delay,
         Self::Cut,
@@ -98,6 +104,7 @@ impl FaultPlan {
         for time in times {
             let victims = match (self.kind, self.agent) {
                 (Kind::MasterRestart | Kind::MasterCrash | Kind::SchedulerDisconnect, _) => vec![0],
+                (kind, _) if Kind::OF_ELECTIONS.contains(&kind) => vec![0],
                 (_, Some(first)) => (first..agents).take(self.count).collect(),
                 (_, None) => index::sample(random, agents, self.count.min(agents)).into_vec(),
             };
@@ -139,6 +146,9 @@ impl FaultPlan {
             Kind::Drain => Fault::Drain { agent, lasting },
             Kind::Maintenance => Fault::Maintenance { agent, lasting },
             Kind::MarkGone => Fault::MarkGone { agent, drains_first: random.random() },
+            Kind::SessionExpiry => Fault::SessionExpiry { lasting },
+            Kind::LeaderCutOff => Fault::LeaderCutOff { lasting },
+            Kind::ZooKeeperOutage => Fault::ZooKeeperOutage { lasting },
         }
     }
 }

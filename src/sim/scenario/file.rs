@@ -17,7 +17,7 @@ use super::{
 use crate::daemon::MasterFlags;
 use crate::sim::Step;
 use crate::sim::workload::{InputError, Workload, read_nodes};
-use crate::sim::world::{AgentSpec, MAX_AGENTS, Timing, storage_pool};
+use crate::sim::world::{AgentSpec, MAX_AGENTS, MAX_MASTERS, Timing, storage_pool};
 
 /// The most jobs or instances of one framework.
 const MAX_TASKS: usize = 10_000_000;
@@ -30,6 +30,7 @@ type Misfit = (Range<usize>, String);
 struct File {
     name: Option<String>,
     duration: Option<Time>,
+    masters: Option<Spanned<usize>>,
     #[serde(default)]
     master: BTreeMap<String, Spanned<toml::Value>>,
     #[serde(default)]
@@ -192,6 +193,11 @@ impl Scenario {
 impl File {
     fn fill(self, scenario: &mut Scenario) -> Result<(), Misfit> {
         scenario.duration = self.duration.map(|time| time.0);
+        scenario.masters = match self.masters {
+            Some(count) if (1..=MAX_MASTERS).contains(count.get_ref()) => count.into_inner(),
+            Some(count) => return Err((count.span(), format!("there can be 1 to {MAX_MASTERS} masters"))),
+            None => scenario.masters,
+        };
         let earlier = std::mem::replace(&mut scenario.master, master_config(&self.master)?);
         for (role, weight) in earlier.allocator.weights {
             scenario.master.allocator.weights.entry(role).or_insert(weight);
@@ -359,6 +365,9 @@ impl FaultEntry {
             Self { at: None, every: None, .. } => Err("a fault needs `at` or `every`".to_owned()),
             Self { every: Some(Time(Duration::ZERO)), .. } => Err("`every` must be at least 1ms".to_owned()),
             Self { lasting: None, .. } if !is_instant => Err("a fault of this kind needs `lasting`".to_owned()),
+            Self { kind, .. } if Kind::OF_ELECTIONS.contains(&kind) && scenario.masters == 1 => {
+                Err("this fault needs `masters` to be more than 1".to_owned())
+            }
             Self { kind: Kind::Delay, by: None, .. } => Err("a delay needs `by`".to_owned()),
             Self { agent: Some(agent), .. } if !scenario.agents.is_empty() && agent >= scenario.agents.len() => {
                 Err(format!("there is no agent {agent}; they are numbered from 0 to {}", scenario.agents.len() - 1))

@@ -26,6 +26,7 @@ pub struct Scenario {
     /// With none, it runs until the last job is done.
     pub duration: Option<Duration>,
     pub master: master::Config,
+    pub masters: usize,
     pub timing: Timing,
     pub agents: Vec<AgentSpec>,
     pub frameworks: Vec<FrameworkPlan>,
@@ -134,6 +135,7 @@ impl Scenario {
             name,
             duration: None,
             master: master::Config::default(),
+            masters: 1,
             timing: Timing::default(),
             agents: Vec::new(),
             frameworks: Vec::new(),

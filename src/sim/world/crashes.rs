@@ -59,6 +59,9 @@ impl World {
     }
 
     pub(super) fn crash_master(self: &Rc<Self>, until: Instant) {
+        if let Some(election) = &self.election {
+            return self.crash_leader(election, until);
+        }
         let world = self.clone();
         self.master_outage.extend(until);
         if self.master.take().is_some() {

@@ -2,6 +2,7 @@
 
 mod crashes;
 mod disk;
+mod election;
 mod errands;
 mod executor;
 mod host;
@@ -30,6 +31,8 @@ use registrar::Registry;
 
 use self::crashes::Tripwire;
 use self::disk::Disk;
+use self::election::Election;
+pub use self::election::MAX_MASTERS;
 use self::errands::{Desk, Errand};
 pub use self::host::{Host, Stored};
 use self::network::Path;
@@ -54,6 +57,8 @@ pub struct AgentSpec {
 pub struct Blueprint {
     pub seed: u64,
     pub master: master::Config,
+    /// More than one elect their leader through ZooKeeper.
+    pub masters: usize,
     pub agents: Vec<AgentSpec>,
     pub timing: Timing,
     pub commands: Rc<dyn Fn(&str) -> Behaviour>,
@@ -80,7 +85,7 @@ impl Default for Timing {
 impl Blueprint {
     pub fn new(seed: u64) -> Self {
         let (master, commands) = (master::Config::default(), Rc::new(Behaviour::of_shell));
-        Self { seed, master, agents: Vec::new(), timing: Timing::default(), commands, observer: None }
+        Self { seed, master, masters: 1, agents: Vec::new(), timing: Timing::default(), commands, observer: None }
     }
 }
 
@@ -112,6 +117,7 @@ pub struct World {
     master_disk: Disk,
     master_outage: Outage,
     master_tripwire: Rc<Tripwire>,
+    election: Option<Election>,
     observer: Option<Rc<dyn Observer>>,
     outside: Outside,
     random: RefCell<Random>,
@@ -137,7 +143,7 @@ impl Machine {
 }
 
 impl World {
-    pub async fn start(Blueprint { seed, master, agents, timing, commands, observer }: Blueprint) -> Rc<Self> {
+    pub async fn start(Blueprint { seed, master, masters, agents, timing, commands, observer }: Blueprint) -> Rc<Self> {
         let (watch, outside, mut random) = (Watch::start(), Outside::new(), Random::seed_from_u64(seed));
         let switchboard = Switchboard::new(timing.network, watch.clone());
         let surroundings = Rc::new(host::Surroundings {
@@ -161,6 +167,7 @@ impl World {
         };
         let world = Rc::new(Self {
             machines: agents.into_iter().map(machine).collect(),
+            election: (masters > 1).then(|| Election::new(masters, timing.network, watch.clone())),
             watch,
             switchboard,
             clock: Clock::starting_now(),
@@ -175,7 +182,10 @@ impl World {
             outside,
             random: RefCell::new(random),
         });
-        world.boot_master().await;
+        match &world.election {
+            Some(election) => world.hold_election(election).await,
+            None => world.boot_master().await,
+        }
         futures::future::join_all((0..world.machines.len()).map(|agent| world.boot_agent(agent))).await;
         world
     }
@@ -216,7 +226,8 @@ impl World {
             max_completed_executors_per_framework: 0,
             ..agent::Config::default()
         };
-        let parts = agent::Parts {
+        let leader_dialer = self.election.as_ref().map(|election| election.dialer(number, path.clone()));
+        let mut parts = agent::Parts {
             master: Rc::new(path.clone()),
             sandboxes: Rc::new(host.clone()),
             disks: Rc::new(host.clone()),
@@ -228,7 +239,10 @@ impl World {
         };
         let node = self.node(format!("agent{number}"));
         node.observe(tripwire.clone());
-        let start = move || Agent::spawn(&node, config, parts).expect("an agent restarts as it was");
+        let start = move || {
+            parts.master = leader_dialer.map_or(parts.master, |make| make());
+            Agent::spawn(&node, config, parts).expect("an agent restarts as it was")
+        };
         let ((actors, halted), guard) = runtime::boot(start).await;
         host.set_agent(Some(actors.agent.clone()));
         running.replace(Some((actors, guard)));
@@ -254,6 +268,9 @@ impl World {
                     world.crash_agent(agent, time::deadline(lasting));
                 });
             }
+            Fault::SessionExpiry { .. } => self.election.iter().for_each(|election| election.expire_session(until)),
+            Fault::LeaderCutOff { .. } => self.election.iter().for_each(|election| election.cut_leader_off(until)),
+            Fault::ZooKeeperOutage { .. } => self.election.iter().for_each(|election| election.go_down(until)),
             Fault::MasterCrash { after, lasting } => {
                 self.trip(&self.master_tripwire, after, move |world| world.crash_master(time::deadline(lasting)));
             }
@@ -272,6 +289,7 @@ impl World {
         self.master_tripwire.clear();
         self.desk.heal();
         self.switchboard.heal();
+        self.election.iter().for_each(Election::heal);
         for machine in &self.machines {
             machine.tripwire.clear();
             machine.outage.end();
@@ -283,6 +301,7 @@ impl World {
     /// Ends every node. The world's tasks and nodes refer to each other, so none would otherwise be freed.
     pub fn demolish(&self) {
         self.master.take();
+        self.election.iter().for_each(Election::demolish);
         self.switchboard.set_master(None);
         for machine in &self.machines {
             machine.running.take();

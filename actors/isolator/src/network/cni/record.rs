@@ -104,3 +104,21 @@ impl Folder {
         unless_absent(fs::remove_dir_all(&self.0).map_err(at_path("remove", &self.0)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_format_is_read_and_a_newer_one_refused() {
+        let (folder, sample) =
+            (tempfile::tempdir().unwrap(), include_str!("../../../../../tests/formats/networks-1.json"));
+        let load = |text: &str| {
+            fs::write(folder.path().join(RECORD), text).unwrap();
+            Folder(folder.path().to_owned()).load().map_err(|error| error.to_string())
+        };
+        let Record { hostname, networks, .. } = load(sample).unwrap().unwrap();
+        assert_eq!((hostname.as_str(), &networks[0].chain[0]["type"]), ("web", &"bridge".into()));
+        assert!(load(&sample.replace("\"version\":1", "\"version\":2")).err().unwrap().contains("its version, 2,"));
+    }
+}
