@@ -30,7 +30,7 @@ impl Relay {
         url.query_pairs_mut().extend_pairs(query.iter().filter_map(|(name, value)| Some((name, (*value)?))));
         let http = match self.0.get() {
             Some(http) => http,
-            None => http_client(&url, None).map(|http| self.0.get_or_init(|| http))?,
+            None => http_client(url.scheme(), None).map(|http| self.0.get_or_init(|| http))?,
         };
         let mut request = http.get(url.clone());
         if let Some(mut value) = authorization.and_then(|text| HeaderValue::try_from(text).ok()) {
