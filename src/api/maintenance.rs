@@ -8,9 +8,9 @@ use protocol::authorization::{Action, Approver};
 use protocol::v1::master::{Call, Response, SplitDuration, call::Type, response};
 use protocol::{AgentId, v1};
 
-use super::{ApiError, required};
+use super::{ApiError, permitted, required};
 
-pub async fn change(master: &Pid<Master>, call: Call) -> Result<(), ApiError> {
+pub async fn change(master: &Pid<Master>, call: Call, approver: &Approver) -> Result<(), ApiError> {
     let maintain = async |change: Maintain| master.ask(change).await?.map_err(ApiError::invalid);
     match call.r#type() {
         Type::UpdateMaintenanceSchedule => {
@@ -25,6 +25,9 @@ pub async fn change(master: &Pid<Master>, call: Call) -> Result<(), ApiError> {
         }
         _ => {
             let (id, order) = read_order(call)?;
+            if matches!(order, AgentOrder::Drain(config) if config.mark_gone()) {
+                permitted(approver.may(Action::MarkAgentGone), Action::MarkAgentGone)?;
+            }
             master.ask(OrderAgent(id, order)).await?.map_err(|error| refusal(order, error))
         }
     }

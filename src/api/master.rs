@@ -229,7 +229,7 @@ impl MasterApi {
             | Type::DrainAgent
             | Type::DeactivateAgent
             | Type::ReactivateAgent
-            | Type::MarkAgentGone => maintenance::change(master, call).await?,
+            | Type::MarkAgentGone => maintenance::change(master, call, &approver).await?,
             kind => {
                 let answer = self.answer(caller, call).await?.map(move |reply| answering(kind, reply));
                 return Ok(Operated::Answered(Box::new(answer)));

@@ -365,6 +365,19 @@ fn a_retiring_agent_ends_even_a_stubborn_task_and_comes_back_empty() {
     });
 }
 
+#[test]
+fn a_retirement_that_a_crash_cuts_short_and_the_master_never_hears_of_still_ends_its_tasks() {
+    on_rig(async |rig| {
+        rig.run_on(0, "t", "trap '' TERM; sleep infinity").await;
+        rig.world.inject(&Fault::Cut { agent: 0 });
+        rig.world.inject(&Fault::Retire { agent: 0, lasting: SECOND });
+        advance(SECOND / 2).await;
+        rig.world.inject(&Fault::AgentRestart { agent: 0, lasting: SECOND });
+        rig.pass(10).await;
+        assert_eq!((rig.story("t").as_str(), rig.offered_cpus()), ("STARTING RUNNING LOST(AgentRestarted)", 8.0));
+    });
+}
+
 /// Every message of a task's life is tried in turn. One that the framework has seen running must finish.
 #[test]
 fn a_task_that_has_run_finishes_at_whichever_message_either_daemon_dies() {

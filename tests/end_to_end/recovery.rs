@@ -7,13 +7,13 @@ use mesolith::client::v1::TaskState;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::rig::{Cluster, Framework, processes_in};
+use crate::rig::{Cluster, Framework, processes_in, until};
 use crate::run::outcome;
 
 async fn with_a_stubborn_task() -> (Cluster, Framework, Value) {
     let cluster = Cluster::start();
     let mut framework = cluster.framework(true).await;
-    let policy = serde_json::json!({"grace_period": {"nanoseconds": 100_000_000}});
+    let policy = json!({"grace_period": {"nanoseconds": 100_000_000}});
     let policy = protocol::wire::from_json_value(&policy).ok();
     framework.launch_with("t", "trap '' TERM; sleep 600 & sleep 600", |task| task.kill_policy = policy).await;
     framework.running().await;
@@ -40,7 +40,7 @@ async fn a_refusal_to_start_names_the_difference_and_a_remedy_that_works_1739() 
     assert_ne!(processes_in(&cluster.path("agent")), [0; 0]);
 
     assert_eq!(run_agent(&cluster, &["--attributes=rack:r1", "--recover=cleanup"]).0, 0);
-    crate::rig::until(async || processes_in(&cluster.path("agent")).is_empty().then_some(())).await;
+    until(async || processes_in(&cluster.path("agent")).is_empty().then_some(())).await;
     cluster.start_agent_with(|agent| _ = agent.arg("--attributes=rack:r1"));
     assert_ne!(agent_id(&cluster).await, id);
     assert_eq!(framework.end().await.0, TaskState::TaskLost);
@@ -106,4 +106,15 @@ async fn a_schedule_is_read_from_a_file_as_people_save_it_and_bad_ones_change_no
     assert_eq!(cluster.master.get("/machine/down").await.status(), 405);
     assert_eq!(cluster.master.json("/maintenance/schedule").await, schedule);
     assert_eq!(cluster.master.json("/maintenance/status").await, json!({"draining_machines": [{"id": machines[0]}]}));
+}
+
+#[tokio::test]
+async fn one_who_may_not_mark_agents_gone_cannot_do_it_by_a_drain() {
+    let acls = json!({"mark_agents_gone": [{"principals": {"type": "ANY"}, "agents": {"type": "NONE"}}]});
+    let cluster = Cluster::with(|daemon| _ = daemon.arg(format!("--acls={acls}")));
+    let id = json!({"value": agent_id(&cluster).await});
+    for (mark_gone, status) in [(true, 403), (false, 200)] {
+        let drain = json!({"type": "DRAIN_AGENT", "drain_agent": {"agent_id": id, "mark_gone": mark_gone}});
+        assert_eq!(cluster.master.post("/api/v1", drain).await.0, status);
+    }
 }

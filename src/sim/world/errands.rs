@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use agent::snapshot::GetInfo;
 use master::snapshot::GetSnapshot;
 use process::time::{self, Instant};
 use protocol::AgentId;
@@ -78,13 +79,17 @@ impl Clerk<'_> {
         };
         let id = self.agent_id().await?;
         let fields = json!({"agent_id": {"value": id}, "mark_gone": mark_gone, "max_grace_period": {"seconds": 1}});
-        let promise = if matches!(errand, Errand::MarkGone) { Promise::Gone(id) } else { Promise::Deactivated(id) };
+        let promise = match errand {
+            Errand::MarkGone => Promise::Gone(id.clone()),
+            _ => Promise::Deactivated(id.clone()),
+        };
         self.obtain(&promise, call, &fields).await;
         if !mark_gone {
             self.wait(self.until).await;
             self.world.promises.release(&promise);
             let is_draining = |error: Error| error.to_string().contains("still draining");
-            while self.call("REACTIVATE_AGENT", &fields).await.is_err_and(is_draining) {
+            while self.call("REACTIVATE_AGENT", &fields).await.is_err_and(is_draining) && !self.has_replaced(&id).await
+            {
                 time::sleep(POLL).await;
             }
         }
@@ -112,6 +117,12 @@ impl Clerk<'_> {
         let awaited = snapshot.awaited_agents.into_iter().filter(|info| info.hostname == hostname);
         let unreachable = snapshot.unreachable_agents.into_iter().filter(|it| it.hostname.as_ref() == Some(&hostname));
         present.map(|it| it.id).chain(awaited.filter_map(|it| it.id)).chain(unreachable.map(|it| it.id)).next()
+    }
+
+    /// An agent that died before it had heard its id comes back with another, and the first never drains.
+    async fn has_replaced(&self, id: &AgentId) -> bool {
+        let Some(actors) = self.world.machines[self.agent].agent() else { return false };
+        actors.agent.ask(GetInfo).await.is_ok_and(|info| info.id.is_some_and(|own| own != *id))
     }
 
     async fn wait(&self, until: Instant) {

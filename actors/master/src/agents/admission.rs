@@ -208,6 +208,10 @@ impl Master {
         let key = task.key();
         let has_framework = self.frameworks.contains_key(&key.0);
         match self.live_task(&key) {
+            // The agent began to leave, but we never heard of that.
+            Some(live) if live.task.agent_id == task.agent_id && is_abandoned => {
+                self.abandon(&key, TaskState::TaskLost, Reason::AgentRestarted, "The agent has given the task up");
+            }
             Some(live) if live.task.agent_id == task.agent_id => {
                 if let Some(kill) = live.kill {
                     self.agents.send(&task.agent_id, kill.message(key.clone()));
