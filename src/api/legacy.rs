@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use protocol::authorization::{Action, Approver};
 use protocol::resources::{Format, Kind, Ranges, Value as Amount};
-use protocol::wire::{Encoding, to_json_value};
+use protocol::secrets::Redact;
+use protocol::wire::to_json_value;
 use protocol::{Capability, Executor, Framework, MESOS_VERSION, Resources, Role, Task, v1};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
@@ -122,7 +123,7 @@ pub fn task(json: &mut Json<'_>, task: &Task) {
         json.field("state", task.state.as_str_name());
         json.field("resources", resources(&task.resources));
         json.field("role", &task.role);
-        statuses(json, &task.statuses);
+        json.key("statuses").list(&task.statuses, status);
         let Some(details) = &task.details else { return };
         // JSON has no number for a limit that is infinite.
         let limit = |value: f64| if value.is_finite() { json!(value) } else { json!("Infinity") };
@@ -132,24 +133,79 @@ pub fn task(json: &mut Json<'_>, task: &Task) {
         labels(json, details.labels.as_ref());
         json.message("discovery", details.discovery.as_deref());
         json.message("container", details.container.as_deref());
-        json.message("health_check", protocol::secrets::Redact::redacted(details.health_check.clone()).as_deref());
+        json.message("health_check", details.health_check.clone().redacted().as_deref());
     });
 }
 
-fn statuses(json: &mut Json<'_>, statuses: &[v1::TaskStatus]) {
-    // This is the costliest part of a task to write, and is mostly the same in all its statuses.
-    let mut written = None::<(&v1::ContainerStatus, Vec<u8>)>;
-    json.key("statuses").list(statuses, |json, status| {
-        json.object(|json| {
-            json.field("state", status.state().as_str_name());
-            json.field("timestamp", status.timestamp());
-            labels(json, status.labels.as_ref());
-            json.optional("healthy", status.healthy);
-            if let Some(container) = status.container_status.as_deref() {
-                written.take_if(|(earlier, _)| *earlier != container);
-                let (_, text) = written.get_or_insert_with(|| (container, Encoding::Json.encode(container)));
-                json.key("container_status").raw(text);
+fn status(json: &mut Json<'_>, status: &v1::TaskStatus) {
+    json.object(|json| {
+        json.field("state", status.state().as_str_name());
+        json.field("timestamp", status.timestamp());
+        labels(json, status.labels.as_ref());
+        json.optional("healthy", status.healthy);
+        let Some(container) = &status.container_status else { return };
+        json.key("container_status").object(|json| {
+            container.container_id.iter().for_each(|id| container_id(json.key("container_id"), id));
+            if !container.network_infos.is_empty() {
+                json.key("network_infos").list(&container.network_infos, network);
             }
+            json.message("cgroup_info", container.cgroup_info.as_ref());
+            json.optional("executor_pid", container.executor_pid);
         });
     });
+}
+
+fn container_id(json: &mut Json<'_>, id: &v1::ContainerId) {
+    json.object(|json| {
+        json.field("value", &id.value);
+        id.parent.iter().for_each(|parent| container_id(json.key("parent"), parent));
+    });
+}
+
+/// Unlike in the v1 API, its labels are a flat list.
+fn network(json: &mut Json<'_>, network: &v1::NetworkInfo) {
+    json.object(|json| {
+        json.key("ip_addresses").list(&network.ip_addresses, |json, address| {
+            json.object(|json| {
+                json.field("protocol", address.protocol().as_str_name());
+                json.optional("ip_address", address.ip_address.as_ref());
+            });
+        });
+        json.optional("name", network.name.as_ref());
+        json.optional("groups", Some(&network.groups).filter(|groups| !groups.is_empty()));
+        labels(json, network.labels.as_ref());
+        if !network.port_mappings.is_empty() {
+            json.key("port_mappings").list(&network.port_mappings, |json, mapping| {
+                json.object(|json| {
+                    json.field("host_port", mapping.host_port);
+                    json.field("container_port", mapping.container_port);
+                    json.optional("protocol", mapping.protocol.as_ref());
+                });
+            });
+        }
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use protocol::wire::from_json_value;
+
+    use super::*;
+
+    #[test]
+    fn a_container_s_status_is_as_in_the_v1_api_but_for_its_labels() {
+        let (labels, mapping) =
+            (json!([{"key": "k"}]), json!({"host_port": 1, "container_port": 2, "protocol": "udp"}));
+        let container = |labels: Value| {
+            let addresses = json!([{"protocol": "IPv6", "ip_address": "::1"}]);
+            json!({
+                "container_id": {"value": "inner", "parent": {"value": "outer"}},
+                "network_infos": [{"ip_addresses": addresses, "name": "n", "groups": ["g"], "labels": labels, "port_mappings": [mapping]}],
+                "executor_pid": 7,
+            })
+        };
+        let wire = json!({"task_id": {"value": "t"}, "state": "TASK_RUNNING", "container_status": container(json!({"labels": labels}))});
+        let written = Json::write(drop, |json| status(json, &from_json_value(&wire).unwrap()));
+        assert_eq!(serde_json::from_slice::<Value>(&written).unwrap()["container_status"], container(labels));
+    }
 }

@@ -93,6 +93,9 @@ impl<A: Served> Router<A> {
     /// The route that is to handle the request, or what is answered in its place.
     fn admit(&self, exchange: &mut Exchange, request: &HttpRequest) -> Result<&Route<A>, Box<HttpResponse>> {
         let refused = |error: ApiError| Box::new(HttpError::from(error).into_response());
+        if !request.path().starts_with('/') {
+            return Err(refused(ApiError::invalid("the path must begin with '/'")));
+        }
         let route =
             self.find(exchange.path()).ok_or_else(|| refused(ApiError::NotFound(format!("{:?}", request.path()))))?;
         if self.disabled.iter().any(|path| path == route.path || path == exchange.path()) {
