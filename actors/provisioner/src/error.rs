@@ -60,6 +60,7 @@ impl PullError {
 }
 
 /// A failure of the disk, which either of the errors above can be.
+#[derive(Debug)]
 pub struct PathError {
     path: PathBuf,
     cause: io::Error,
