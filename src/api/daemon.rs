@@ -23,6 +23,8 @@ pub struct Settings {
     pub log_file: Option<PathBuf>,
     /// The master has `--no-publish_per_framework_metrics`.
     pub hides_framework_metrics: bool,
+    /// The master's `--rate_limits`.
+    pub throttle: Option<super::Throttle>,
 }
 
 impl Settings {

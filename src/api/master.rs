@@ -5,8 +5,8 @@ use std::sync::Arc;
 use allocator::messages::Explain;
 use master::snapshot::{GetInfo, GetSnapshot, Info, Snapshot};
 use master::{
-    AgentConnected, CallError, Claim, GetMetrics, Operate, OperateError, PolicyError, SchedulerCall, StreamId,
-    Subscribe, Teardown, Watch,
+    AgentConnected, CallError, Claim, GetMetrics, Operate, OperateError, OwnerOfStream, PolicyError, SchedulerCall,
+    StreamId, Subscribe, Teardown, Watch,
 };
 use process::link::{Link, Silence};
 use process::time::Instant;
@@ -128,6 +128,24 @@ impl MasterApi {
         stream_id: Option<StreamId>,
         call: scheduler::Call,
     ) -> Result<Receipt, ApiError> {
+        self.schedule_ahead_of(0, caller, stream_id, call).await
+    }
+
+    /// For a sender that does not wait for answers, and has `unread` more calls under way.
+    pub async fn schedule_ahead_of(
+        &self,
+        unread: usize,
+        caller: &Caller,
+        stream_id: Option<StreamId>,
+        call: scheduler::Call,
+    ) -> Result<Receipt, ApiError> {
+        // A call that will be refused takes nobody's turn.
+        if let Some((throttle, stream_id)) = self.settings.throttle.as_ref().zip(stream_id.clone())
+            && let Some(framework) =
+                self.actors.master.ask(OwnerOfStream(call.framework_id.clone().unwrap_or_default(), stream_id)).await?
+        {
+            throttle.pass(framework.info.principal.as_deref(), unread).await?;
+        }
         let receipt =
             if call.r#type() == scheduler::call::Type::UpdateFramework { Receipt::Done } else { Receipt::Accepted };
         self.actors.master.ask(SchedulerCall { call, stream_id, principal: caller.principal.clone() }).await??;

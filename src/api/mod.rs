@@ -25,6 +25,7 @@ mod roles;
 pub mod rules;
 mod sessions;
 pub mod sight;
+mod throttle;
 pub mod verbosity;
 pub mod why;
 
@@ -39,6 +40,7 @@ pub use self::events::Events;
 pub use self::master::{MasterApi, Operated, Receipt, Subscription};
 pub use self::rules::Rule;
 pub use self::sight::Sight;
+pub use self::throttle::Throttle;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -56,6 +58,8 @@ pub enum ApiError {
     Unsupported(&'static str),
     #[error("{0}")]
     Busy(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    OverCapacity(#[from] throttle::OverCapacity),
     #[error("the daemon is shutting down")]
     Unavailable(#[from] process::Discarded),
     #[error("{0}")]
@@ -74,6 +78,7 @@ impl ApiError {
             Self::Forbidden(_) => 403,
             Self::NotFound(_) => 404,
             Self::Conflict(_) => 409,
+            Self::OverCapacity(_) => 429,
             Self::Io(_) => 500,
             Self::Unsupported(_) => 501,
             Self::Busy(_) | Self::Unavailable(_) => 503,

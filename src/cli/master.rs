@@ -7,6 +7,7 @@ use clap::ValueEnum;
 
 use super::Failure;
 use super::flags::{ApiFlags, CommandLine, LogFlags, NetworkFlags};
+use crate::api::Throttle;
 use crate::daemon::{self, ElectionFlags, Instrumented, Listening, MasterFlags, TraceFlags};
 use crate::http;
 use crate::security::MasterSecurityFlags;
@@ -37,6 +38,9 @@ pub struct Args {
     /// Give each framework metrics of its own
     #[arg(long, value_name = "BOOL", default_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
     publish_per_framework_metrics: bool,
+    /// How many calls a second the frameworks of each principal may make, as JSON
+    #[arg(long, value_name = "JSON")]
+    rate_limits: Option<String>,
     #[command(flatten)]
     cluster: MasterFlags,
     #[command(flatten)]
@@ -65,6 +69,12 @@ enum RegistryKind {
 pub fn main(args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
     let mut settings = args.api.settings(line, args.log.file("master"))?;
     settings.hides_framework_metrics = !args.publish_per_framework_metrics;
+    settings.throttle = args
+        .rate_limits
+        .as_deref()
+        .map(Throttle::parse)
+        .transpose()
+        .map_err(|error| format!("--rate_limits: {error}"))?;
     let config = master::Config { acls: settings.acls.clone(), ..args.cluster.config() };
     let work_dir = match args.registry {
         Some(RegistryKind::InMemory) => None,

@@ -10,7 +10,7 @@ use crate::rig::{Cluster, Daemon, http, mesolith, until};
 use crate::run::outcome;
 
 /// Every secret has this in it, so that one search finds any of them.
-pub const MARKER: &str = "mArKeR";
+pub const MARKER: &str = "mArKeR-of-a-secret";
 
 /// A folder with the files that `harden` names.
 pub fn secrets() -> TempDir {

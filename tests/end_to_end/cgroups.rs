@@ -10,9 +10,9 @@ use serde_json::json;
 use crate::confined::{CGROUPS, Confined, GATE, container, scalar, shell, task, tries};
 use crate::rig::{dies, mesolith, signal, until};
 
-/// `tail` keeps a line in memory until it ends, and zeros never end one.
+/// The kernel fills the block in one call. A program that did so itself would be paged out and in again for minutes.
 fn hog(megabytes: u32) -> String {
-    format!("head -c {megabytes}M /dev/zero | tail >/dev/null")
+    format!("dd if=/dev/zero of=/dev/null bs={megabytes}M count=1 status=none")
 }
 
 fn assert_out_of_memory(status: &TaskStatus, limit: &str) {

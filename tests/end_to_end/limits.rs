@@ -85,3 +85,23 @@ async fn a_flooded_master_stays_under_a_gibibyte_and_keeps_making_offers() {
     let peak_kib = procfs::process::Process::new(master.pid().cast_signed()).unwrap().status().unwrap().vmhwm.unwrap();
     assert!(peak_kib < 1 << 20, "{peak_kib} KiB");
 }
+
+#[tokio::test]
+async fn a_principal_past_its_rate_is_refused_and_others_are_not() {
+    let limits = json!({"limits": [{"principal": "slow", "qps": 0.0001, "capacity": 1}]});
+    let mut master = mesolith();
+    let master = Daemon::start(
+        master.args(["master", "--port=0", "--registry=in_memory"]).arg(format!("--rate_limits={limits}")),
+        "",
+    );
+    let subscribe = async |principal: &str| {
+        let info = mesolith::client::v1::FrameworkInfo { principal: Some(principal.into()), ..Default::default() };
+        mesolith::client::Client::new(&master.address).unwrap().subscribe(info).await.unwrap()
+    };
+    let (slow, other) = (subscribe("slow").await, subscribe("other").await);
+    slow.revive().await.unwrap();
+    let (refused, _waiting) =
+        futures::future::select(Box::pin(slow.revive()), Box::pin(slow.revive())).await.factor_first();
+    assert!(refused.unwrap_err().to_string().contains("capacity(1) exceeded (status 429)"));
+    assert!(join_all([(); 3].map(|()| other.revive())).await.iter().all(Result::is_ok));
+}

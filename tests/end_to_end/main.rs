@@ -30,6 +30,7 @@ mod registry;
 mod rig;
 mod run;
 mod sandboxes;
+mod secrets;
 mod sim;
 mod storage;
 mod tasks;

@@ -38,7 +38,8 @@ pub use config::Config;
 pub use election::Elected;
 pub use executors::holder_of_executor;
 pub use frameworks::{
-    CallError, Claim, Deactivate, FrameworkMetrics, GetSchedulerPid, SchedulerCall, StreamId, Subscribe, Teardown,
+    CallError, Claim, Deactivate, FrameworkMetrics, GetSchedulerPid, OwnerOfStream, SchedulerCall, StreamId, Subscribe,
+    Teardown,
 };
 pub use maintenance::{GetMaintenance, Maintain, MaintenanceError};
 pub use metrics::{Count, GetMetrics};

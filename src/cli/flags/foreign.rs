@@ -36,7 +36,7 @@ const BOTH: &[Group] = &[
 ];
 
 const MASTER: &[Group] = &[
-    refused("it is not supported", "whitelist=* rate_limits"),
+    refused("it is not supported", "whitelist=*"),
     refused(
         NO_MODULES,
         "master_contender allocator=hierarchical=HierarchicalDRF authenticators=crammd5 authorizers=local

@@ -1,6 +1,7 @@
 //! Every scheduler call but SUBSCRIBE: who may make it, and where it goes.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use allocator::messages::{Revive, Suppress};
 use process::trace::Tags;
@@ -8,7 +9,7 @@ use process::{Handle, Message};
 use protocol::v1::allocator::inverse_offer_status::Status;
 use protocol::v1::scheduler::Call;
 use protocol::v1::scheduler::call::{self, Type};
-use protocol::{FrameworkId, Role, TaskId, tags};
+use protocol::{Framework, FrameworkId, Role, TaskId, tags};
 
 use super::StreamId;
 use super::terms::{self, Terms, TermsError};
@@ -65,6 +66,17 @@ impl SchedulerCall {
     fn task_id(&self) -> Option<TaskId> {
         let killed = self.call.kill.as_ref().map(|kill| &kill.task_id);
         killed.or(self.call.acknowledge.as_ref().map(|acknowledge| &acknowledge.task_id)).cloned()
+    }
+}
+
+/// The framework, if that is the stream of its current subscription.
+pub struct OwnerOfStream(pub FrameworkId, pub StreamId);
+process::message!(OwnerOfStream => Option<Arc<Framework>>);
+
+impl Handle<OwnerOfStream> for Master {
+    fn handle(&mut self, OwnerOfStream(id, stream_id): OwnerOfStream) -> Option<Arc<Framework>> {
+        let state = self.frameworks.get(&id)?;
+        (state.stream()?.id == stream_id).then(|| state.framework.clone())
     }
 }
 

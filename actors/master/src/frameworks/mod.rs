@@ -21,7 +21,7 @@ use protocol::v1::scheduler::OfferConstraints;
 use protocol::v1::scheduler::event::{self, Type};
 use protocol::{AgentId, Framework, OfferId, Task, TaskId};
 
-pub use calls::{CallError, SchedulerCall};
+pub use calls::{CallError, OwnerOfStream, SchedulerCall};
 pub use metrics::FrameworkMetrics;
 pub use pids::{Claim, Deactivate, GetSchedulerPid};
 pub use subscription::{StreamId, Subscribe, Teardown};
