@@ -153,6 +153,6 @@ impl Workload {
             if is_service { format!("until [ -e {folder}/end ]; do sleep 0.2; done") } else { "sleep 0.2".to_owned() };
         let task = Task { agent: offer.agent_id.clone(), is_service, state: TaskState::TaskStaging };
         self.tasks.borrow_mut().insert(id.as_str().into(), task);
-        Some(shell_task(&id, offer, resources, &format!("echo {id} >> {folder}/{RUNS}; {work}")))
+        Some(shell_task(id.as_str(), offer, resources, &format!("echo {id} >> {folder}/{RUNS}; {work}")))
     }
 }
