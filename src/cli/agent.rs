@@ -100,6 +100,8 @@ pub struct Args {
     #[command(flatten)]
     isolation: daemon::IsolationFlags,
     #[command(flatten)]
+    docker: daemon::DockerFlags,
+    #[command(flatten)]
     fetcher: FetcherFlags,
     #[command(flatten)]
     images: ImageFlags,
@@ -133,7 +135,7 @@ enum Recover {
     Cleanup,
 }
 
-pub fn main(args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
+pub fn main(mut args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
     let master = Source::parse(&args.master, args.zk_session_timeout).map_err(|error| format!("--master: {error}"))?;
     let config = args.config()?;
     let _lock = daemon::WorkDirLock::take(&config.work_dir)?;
@@ -148,6 +150,7 @@ pub fn main(args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
         let site = AgentSite {
             runtime_dir,
             isolation: args.isolation,
+            docker: args.docker,
             fetcher: args.fetcher,
             images: args.images,
             provider_config_dir: args.resource_provider_config_dir,
@@ -179,8 +182,9 @@ pub fn main(args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
 
 impl Args {
     /// All but the address and the hostname, which are known only once the agent listens.
-    fn config(&self) -> Result<agent::Config, Failure> {
-        let declared = declared_resources(self.resources.as_deref(), &self.default_role)?;
+    fn config(&mut self) -> Result<agent::Config, Failure> {
+        let mut declared = declared_resources(self.resources.as_deref(), &self.default_role)?;
+        self.isolation.find_gpus(&mut declared, &self.default_role)?;
         let attributes = attributes::parse(self.attributes.as_deref().unwrap_or_default())
             .map_err(|error| format!("--attributes: {error}"))?;
         // Parsed here, because clap would quote the value in its error, and it may hold secrets.

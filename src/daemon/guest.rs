@@ -19,8 +19,8 @@ use protocol::resources::Resource;
 use tempfile::TempDir;
 
 use super::{
-    AgentSite, DaemonError, FetcherFlags, ImageFlags, Instrumented, IsolationFlags, Office, TraceFlags, cannot,
-    detect_resources, flush_spans, prepare_work_dir, start_agent, start_master,
+    AgentSite, DaemonError, DockerFlags, FetcherFlags, ImageFlags, Instrumented, IsolationFlags, Office, TraceFlags,
+    cannot, detect_resources, flush_spans, prepare_work_dir, start_agent, start_master,
 };
 use crate::api::{AgentApi, MasterApi};
 
@@ -31,6 +31,7 @@ pub struct Guest {
     flags: TraceFlags,
     /// Agents that are added once this is set run their tasks in images, which needs root.
     pub images: Option<ImageFlags>,
+    pub docker: DockerFlags,
     isolations: Vec<IsolationFlags>,
     pub master: MasterApi,
     pub agents: Vec<AgentApi>,
@@ -48,7 +49,15 @@ impl Guest {
         daemon.record_a_panic_in(folder.path());
         let (master, _) =
             start_master(&daemon, master::Config { address, ..master::Config::default() }, &Office::default())?;
-        Ok(Self { folder, flags, images: None, isolations: Vec::new(), master, agents: Vec::new() })
+        Ok(Self {
+            folder,
+            flags,
+            images: None,
+            docker: DockerFlags::default(),
+            isolations: Vec::new(),
+            master,
+            agents: Vec::new(),
+        })
     }
 
     /// Its tasks run as our own user, whichever they name, and do not outlive it.
@@ -58,6 +67,7 @@ impl Guest {
         let cgroups_root = format!("{}-{name}", self.folder().file_name().unwrap_or_default().display());
         // The host's PATH means nothing in an image, which brings its own.
         let (isolators, path) = match self.images {
+            _ if self.docker.is_enabled() => (["posix/cpu", "posix/mem"], None),
             Some(_) => (["filesystem/linux", "docker/runtime"], None),
             None => (["posix/cpu", "posix/mem"], std::env::var("PATH").ok()),
         };
@@ -66,6 +76,7 @@ impl Guest {
         let site = AgentSite {
             runtime_dir: work_dir.join("run"),
             isolation,
+            docker: self.docker.clone(),
             fetcher: FetcherFlags::default(),
             images: self.images.clone().unwrap_or_default(),
             provider_config_dir: None,

@@ -101,6 +101,15 @@ impl ImageFlags {
         Ok((Box::new(images), Some(store)))
     }
 
+    /// For an agent that has the Docker engine pull.
+    pub fn for_logins_only(self) -> Self {
+        Self { image_providers: None, ..self }
+    }
+
+    pub(super) fn credentials(&self) -> Result<Credentials, ImagesError> {
+        self.registry.credentials()
+    }
+
     fn is_enabled(&self) -> Result<bool, ImagesError> {
         let mut is_enabled = false;
         for name in self.image_providers.iter().flat_map(|names| names.split(',')) {

@@ -1,17 +1,21 @@
 //! The isolators' flags.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, FromArgMatches, ValueEnum};
+use isolator::gpu::{self, Choice, Inventory};
 use isolator::settings::DefaultDns;
 use isolator::{Hierarchy, Isolators, Selection, SelectionError, Settings};
-use protocol::resources::Ranges;
+use process::Node;
+use protocol::resources::{Ranges, Resource};
 use protocol::wire::parse_json;
-use protocol::{Resources, duration, v1};
+use protocol::{Resources, Role, duration, v1};
 
 use super::fetching::parse_size;
+use super::gpus::{self, GpuError};
 
 #[derive(Clone, Args)]
 #[command(rename_all = "snake_case", next_help_heading = "Isolation")]
@@ -46,6 +50,11 @@ pub struct IsolationFlags {
     /// Devices that containers may use beside the harmless ones, as JSON
     #[arg(long, value_name = "JSON", value_parser = parse_json::<v1::DeviceWhitelist>)]
     allowed_devices: Option<v1::DeviceWhitelist>,
+    /// The GPUs to use, each by its index in nvidia-smi or the path of its device [default: all]
+    #[arg(long, value_name = "GPUS", value_delimiter = ',')]
+    nvidia_gpu_devices: Option<Vec<Choice>>,
+    #[arg(skip)]
+    gpus: Option<Arc<Inventory>>,
     /// Where a container with an image sees its sandbox
     #[arg(long, value_name = "DIR", default_value = "/mnt/mesos/sandbox")]
     sandbox_directory: PathBuf,
@@ -114,6 +123,8 @@ enum Launcher {
 pub enum IsolationError {
     #[error(transparent)]
     Selection(#[from] SelectionError),
+    #[error(transparent)]
+    Gpus(#[from] GpuError),
     #[error("--{flag} needs {isolator} in --isolation, and ignoring it would weaken isolation")]
     Unenforced { flag: &'static str, isolator: &'static str },
     #[error("give --check_agent_port_range_only or --container_ports_isolated_range, not both")]
@@ -130,24 +141,40 @@ impl IsolationFlags {
 
     /// Removes the launcher's root cgroup, which a guest must once its containers are gone.
     pub(super) fn remove_root_cgroup(&self) -> std::io::Result<()> {
-        if self.select().is_ok_and(|selection| selection.has_linux_launcher()) {
+        if self.select(false).is_ok_and(|selection| selection.has_linux_launcher()) {
             Hierarchy::for_leashes(&self.settings(Path::new(""), &Resources::default()))?.remove_root()?;
         }
         Ok(())
     }
 
-    pub(super) fn start(&self, work_dir: &Path, offered: &Resources) -> Result<Isolators, IsolationError> {
-        Ok(self.select()?.create(&self.settings(work_dir, offered))?)
+    /// With `gpu/nvidia`, finds the GPUs and adds them to what is declared.
+    pub fn find_gpus(&mut self, declared: &mut Vec<Resource>, default_role: &Role) -> Result<(), IsolationError> {
+        if self.select(true)?.has(gpu::NAME) {
+            self.gpus = Some(gpus::discover(self.nvidia_gpu_devices.as_deref(), declared, default_role)?.into());
+        }
+        Ok(())
     }
 
-    /// It touches nothing, so a mistake can be reported before anything has been.
-    pub(super) fn select(&self) -> Result<Selection, IsolationError> {
+    pub(super) fn start(
+        &self,
+        node: &Node,
+        work_dir: &Path,
+        offered: &Resources,
+    ) -> Result<(Isolators, Settings), IsolationError> {
+        let gpus = self.gpus.clone().map(|inventory| gpus::start(node, work_dir, inventory)).transpose()?;
+        let settings = Settings { gpus, ..self.settings(work_dir, offered) };
+        Ok((self.select(true)?.create(&settings)?, settings))
+    }
+
+    /// It touches nothing, so a mistake can be reported before anything has been. Docker sets CPU quotas by itself.
+    pub(super) fn select(&self, has_docker: bool) -> Result<Selection, IsolationError> {
         if self.check_agent_port_range_only && self.container_ports_isolated_range.is_some() {
             return Err(IsolationError::TwoRanges);
         }
         let selection = Selection::new(&self.isolation, self.launcher.map(|launcher| launcher == Launcher::Linux))?;
         let restrictions = [
-            ("cgroups_enable_cfs", self.cgroups_enable_cfs, "cgroups/cpu"),
+            ("cgroups_enable_cfs", self.cgroups_enable_cfs && !has_docker, "cgroups/cpu"),
+            ("nvidia_gpu_devices", self.nvidia_gpu_devices.is_some(), gpu::NAME),
             ("cgroups_limit_swap", self.cgroups_limit_swap, "cgroups/mem"),
             ("cgroups_pids_limit", self.cgroups_pids_limit.is_some(), "cgroups/pids"),
             ("enforce_container_disk_quota", self.enforce_container_disk_quota, "disk/du"),
@@ -194,6 +221,7 @@ impl IsolationFlags {
             container_ports_watch_interval: flags.container_ports_watch_interval,
             enforce_container_ports: flags.enforce_container_ports,
             allowed_devices: flags.allowed_devices.unwrap_or_default(),
+            gpus: None,
             default_container_dns: flags.default_container_dns.unwrap_or_default(),
             container_ports_isolated_range: flags.container_ports_isolated_range.or(offered_ports),
         }

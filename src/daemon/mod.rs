@@ -1,10 +1,12 @@
 //! From settings to running actors on a real host.
 
 mod disks;
+mod docker;
 mod election;
 mod endpoint;
 mod fetching;
 mod following;
+mod gpus;
 pub mod guest;
 mod host;
 mod images;
@@ -33,6 +35,7 @@ use protocol::link::{ToAgent, ToMaster};
 use registrar::{RegistryError, zookeeper};
 use tokio::signal::unix::{SignalKind, signal};
 
+pub use self::docker::{DockerFlags, parse_socket};
 pub use self::election::{ElectionFlags, Office, REGISTRY_FILE, Tenure, parse_session_timeout};
 pub use self::endpoint::{Endpoint, Listening};
 pub use self::fetching::FetcherFlags;
@@ -166,6 +169,7 @@ pub fn start_master(
 pub struct AgentSite {
     pub runtime_dir: PathBuf,
     pub isolation: IsolationFlags,
+    pub docker: DockerFlags,
     pub fetcher: FetcherFlags,
     pub images: ImageFlags,
     pub provider_config_dir: Option<PathBuf>,
@@ -181,11 +185,12 @@ pub fn start_agent(
     mut config: agent::Config,
     site: AgentSite,
 ) -> Result<(AgentApi, Halted), DaemonError> {
-    site.isolation.select()?;
+    site.isolation.select(site.docker.is_enabled())?;
     let work_dir = config.work_dir.clone();
     config.boot_id =
         procfs::sys::kernel::random::boot_id().map_err(io::Error::other).map_err(cannot("read the boot id"))?;
     config.containerizer.is_restartable = site.is_durable;
+    config.docker_stop_timeout = site.docker.docker_stop_timeout;
     let pools =
         site.provider_config_dir.map(|folder| storage::read_pools(&folder, &work_dir)).transpose()?.unwrap_or_default();
     config.providers = pools.iter().map(|pool| (pool.info.clone(), pool.raw.clone())).collect();
@@ -197,7 +202,9 @@ pub fn start_agent(
     } else {
         site.runtime_dir.join(own_name)
     };
-    let Isolators { all: isolators, leashes } = site.isolation.start(&work_dir, &config.resources)?;
+    let (Isolators { all: isolators, leashes }, shared) =
+        site.isolation.start(&daemon.node, &work_dir, &config.resources)?;
+    let docker = site.docker.start(&work_dir, !site.is_durable, &shared, &site.images)?;
     // This path still works after an upgrade has replaced the file.
     let launcher =
         Supervisors::new("/proc/self/exe".into(), Folders { runtime, exits: work_dir.join("meta/exits") }, leashes);
@@ -210,6 +217,7 @@ pub fn start_agent(
         premises: Rc::new(containerizer::premises::LocalPremises),
         isolators,
         root_filesystems,
+        docker,
     };
     let disk = Rc::new(sandboxes::WorkDir(work_dir.clone()));
     let parts = agent::Parts {

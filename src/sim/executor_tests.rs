@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::rig::{FOREVER, Rig, SECOND, on_rig, scalars};
 use super::{Fault, Step};
 
-fn custom(line: &str) -> Value {
+pub(super) fn custom(line: &str) -> Value {
     json!({"executor_id": {"value": "e"}, "command": {"value": line}, "resources": scalars(&[("cpus", 1.0)])})
 }
 

@@ -27,6 +27,8 @@ pub enum Fault {
     StepHangs { agent: usize, step: Step, lasting: Duration },
     /// The next task to reach this step on the agent is killed by its framework while it is there.
     KillDuring { agent: usize, step: Step },
+    /// The Docker engine on the agent's host stops, and its containers with it. It is started again later.
+    EngineRestart { agent: usize, lasting: Duration },
     /// The agent's process dies with whatever it had not synced, and is started again later. Its host stays up.
     AgentRestart { agent: usize, lasting: Duration },
     /// The master's process dies with whatever it had not synced, and is started again later.
@@ -90,13 +92,40 @@ pub enum Step {
     Subscribe,
     /// An HTTP or TCP check of a task.
     Check,
+    /// Opening or shutting GPUs for a container.
+    Devices,
+    /// The Docker engine's pulling an image.
+    DockerPull,
+    /// Its creating a container, or a command in one.
+    DockerCreate,
+    /// Its starting a container.
+    DockerStart,
+    /// Its describing a container.
+    DockerInspect,
+    /// Its killing a container.
+    DockerKill,
+    /// Its removing a container.
+    DockerRemove,
 }
 
 impl Step {
     pub(crate) const LAUNCH: [Self; 7] =
         [Self::Sandbox, Self::Provision, Self::Prepare, Self::Fork, Self::Isolate, Self::Fetch, Self::Exec];
-    pub(crate) const OTHERS: [Self; 8] =
-        [Self::Kill, Self::Cleanup, Self::Rootfs, Self::Volume, Self::Disk, Self::Resize, Self::Subscribe, Self::Check];
+    pub(crate) const IN_DOCKER: [Self; 4] =
+        [Self::DockerPull, Self::DockerCreate, Self::DockerStart, Self::DockerInspect];
+    pub(crate) const OTHERS: [Self; 11] = [
+        Self::Kill,
+        Self::Cleanup,
+        Self::Rootfs,
+        Self::Volume,
+        Self::Disk,
+        Self::Resize,
+        Self::Subscribe,
+        Self::Check,
+        Self::Devices,
+        Self::DockerKill,
+        Self::DockerRemove,
+    ];
 }
 
 impl Fault {
@@ -117,6 +146,7 @@ impl Fault {
             | Self::Drain { agent, .. }
             | Self::Maintenance { agent, .. }
             | Self::MarkGone { agent, .. }
+            | Self::EngineRestart { agent, .. }
             | Self::AgentRestart { agent, .. } => Some(agent),
             Self::SchedulerDisconnect { .. } | Self::MasterRestart { .. } | Self::MasterCrash { .. } => None,
             Self::SessionExpiry { .. } | Self::LeaderCutOff { .. } | Self::ZooKeeperOutage { .. } => None,
@@ -131,6 +161,7 @@ impl Fault {
             | Self::IgnoreSigterm { lasting, .. }
             | Self::StepFails { lasting, .. }
             | Self::StepHangs { lasting, .. }
+            | Self::EngineRestart { lasting, .. }
             | Self::AgentRestart { lasting, .. }
             | Self::AgentCrash { lasting, .. }
             | Self::MasterCrash { lasting, .. }
@@ -161,6 +192,7 @@ impl Fault {
             Self::StepFails { .. } => "step_fails",
             Self::StepHangs { .. } => "step_hangs",
             Self::KillDuring { .. } => "kill_during",
+            Self::EngineRestart { .. } => "engine_restart",
             Self::AgentRestart { .. } => "agent_restart",
             Self::MasterRestart { .. } => "master_restart",
             Self::AgentCrash { .. } => "agent_crash",

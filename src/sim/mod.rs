@@ -25,6 +25,8 @@
 mod behaviour;
 mod cast;
 #[cfg(test)]
+mod docker_tests;
+#[cfg(test)]
 mod executor_tests;
 mod faults;
 mod invariants;

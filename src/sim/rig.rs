@@ -36,9 +36,11 @@ pub fn on_rig(test: impl AsyncFnOnce(&mut Rig)) {
 
 pub fn on_cluster(agents: usize, master_flags: &str, test: impl AsyncFnOnce(&mut Rig)) {
     run_virtual(async {
-        let resources = "cpus:8;mem:8192;disk:100".parse().unwrap();
+        let resources = "cpus:8;mem:8192;disk:100;gpus:2".parse().unwrap();
         let agents = vec![AgentSpec { resources, attributes: Vec::new(), hostname: None }; agents];
-        let master = MasterFlags::read(master_flags.split_whitespace().map(str::to_owned).collect()).unwrap().config();
+        let mut master =
+            MasterFlags::read(master_flags.split_whitespace().map(str::to_owned).collect()).unwrap().config();
+        master.allocator.filter_gpu_agents = false;
         let world = World::start(Blueprint { agents, master, ..Blueprint::new(0) }).await;
         let main = async {
             let mut rig = Rig::join(&world, json!({})).await;
@@ -168,10 +170,14 @@ impl Rig {
     }
 
     pub fn offered_cpus(&self) -> f64 {
+        self.offered("cpus")
+    }
+
+    pub fn offered(&self, name: &str) -> f64 {
         self.offers
             .iter()
             .flat_map(|offer| &offer.resources)
-            .filter(|each| each.name == "cpus")
+            .filter(|each| each.name == name)
             .map(|each| each.scalar.unwrap().value)
             .sum()
     }

@@ -83,7 +83,7 @@ impl Confined {
         });
         shell(&format!("chmod 755 {}", cluster.path("").display()));
         let info = json!({"user": user(), "name": "test", "checkpoint": true, "roles": ["db"],
-            "capabilities": [{"type": "MULTI_ROLE"}]});
+            "capabilities": [{"type": "MULTI_ROLE"}, {"type": "GPU_RESOURCES"}]});
         Self { framework: cluster.subscribe(from_json_value(&info).unwrap()).await, cluster, root, flags }
     }
 
@@ -189,15 +189,17 @@ impl Confined {
     }
 }
 
-/// The tasks for this offer's agent, if it has the cpus and any volume that they need.
+pub fn amount(resources: &[Value], name: &str) -> f64 {
+    resources.iter().filter(|it| it["name"] == name).map(|it| it["scalar"]["value"].as_f64().unwrap()).sum()
+}
+
+/// The tasks for this offer's agent, if it has the cpus, the GPUs and any volume that they need.
 fn placed(tasks: &[Value], offer: &Value) -> Option<Vec<Value>> {
     let resources = |of: &Value| of["resources"].as_array().cloned().unwrap();
-    let cpus = |all: &[Value]| {
-        all.iter().filter(|it| it["name"] == "cpus").map(|it| it["scalar"]["value"].as_f64().unwrap()).sum::<f64>()
-    };
     let has_volume = |all: &[Value]| all.iter().any(|it| it["disk"]["persistence"].is_object());
     let (needed, offered): (Vec<_>, _) = (tasks.iter().flat_map(resources).collect(), resources(offer));
-    let fits = cpus(&needed) + 0.5 <= cpus(&offered) && has_volume(&needed) <= has_volume(&offered);
+    let has_room = |(name, spare)| amount(&needed, name) + spare <= amount(&offered, name);
+    let fits = [("cpus", 0.5), ("gpus", 0.0)].into_iter().all(has_room) && has_volume(&needed) <= has_volume(&offered);
     let place = |mut task: Value| {
         task["agent_id"] = offer["agent_id"].clone();
         task

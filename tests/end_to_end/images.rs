@@ -61,7 +61,7 @@ fn image(name: &str) -> ([Vec<u8>; 2], Vec<u8>) {
 }
 
 /// As `docker save` does.
-fn save(folder: &Path, name: &str) {
+pub fn save(folder: &Path, name: &str) {
     let ([lower, upper], config) = image(name);
     let manifest =
         json!([{"Config": "config.json", "RepoTags": [format!("{name}:latest")], "Layers": ["1.tar", "2.tar"]}]);
@@ -74,14 +74,13 @@ fn save(folder: &Path, name: &str) {
     fs::write(folder.join(format!("{name}.tar")), tar(&files)).unwrap();
 }
 
-/// For a test that has a network of its own. Returns its address too.
-fn real_registry(folder: &Path) -> (Process, String) {
-    let address = "127.0.0.1:5000".to_owned();
+/// Returns its address too.
+pub fn real_registry(folder: &Path) -> (Process, String) {
     let config = json!({
         "version": 0.1,
         "storage": {"filesystem": {"rootdirectory": folder.join("data")}},
         "auth": {"htpasswd": {"realm": "test", "path": folder.join("passwords")}},
-        "http": {"addr": address},
+        "http": {"addr": "127.0.0.1:0"},
     });
     fs::write(folder.join("passwords"), PASSWORDS).unwrap();
     fs::write(folder.join("registry.yml"), config.to_string()).unwrap();
@@ -89,9 +88,9 @@ fn real_registry(folder: &Path) -> (Process, String) {
     command.arg("serve").arg(folder.join("registry.yml")).stdout(Stdio::null()).stderr(Stdio::piped());
     let mut registry = Process(command.spawn().expect("this test needs Debian's docker-registry"));
     let mut lines = BufReader::new(registry.0.stderr.take().unwrap()).lines().map_while(Result::ok);
-    assert!(lines.any(|line| line.contains("listening on")), "the registry did not start");
+    let address = lines.find_map(|line| Some(line.split_once("listening on ")?.1.split('"').next()?.to_owned()));
     std::thread::spawn(move || lines.for_each(drop));
-    (registry, address)
+    (registry, address.expect("the registry did not start"))
 }
 
 fn run(registry: &str) -> Command {

@@ -14,7 +14,7 @@ use crate::isolation::host_volume;
 use crate::rig::{Cluster, Daemon, mesolith, processes_in, until};
 
 /// The exit status and the output of `mesolith leaks`.
-fn leaks(agent: &Daemon, arguments: &[&str]) -> (i32, String) {
+pub fn leaks(agent: &Daemon, arguments: &[&str]) -> (i32, String) {
     let output = mesolith().args(["leaks", "--agent", &agent.address]).args(arguments).output().unwrap();
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }

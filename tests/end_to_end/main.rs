@@ -10,6 +10,8 @@ mod commands;
 mod confined;
 mod containers;
 mod daemons;
+mod docker;
+mod engine;
 mod ensemble;
 #[path = "../../docs/examples/batch/framework.rs"]
 mod example;
@@ -17,6 +19,7 @@ mod executors;
 mod failover;
 mod fetcher;
 mod formats;
+mod gpus;
 mod hollow;
 mod images;
 mod isolation;

@@ -39,6 +39,8 @@ pub struct Config {
     pub executor_reregistration_timeout: Duration,
     pub executor_heartbeat_interval: Duration,
     pub executor_shutdown_grace_period: Duration,
+    /// The least grace period of a Docker task that has no kill policy.
+    pub docker_stop_timeout: Duration,
     /// How long checkpointed tasks outlive the agent.
     pub recovery_timeout: Duration,
     pub max_completed_executors_per_framework: usize,
@@ -72,8 +74,11 @@ impl Config {
         self.providers.iter().fold(self.resources.clone(), |all, (_, pool)| all + pool)
     }
 
-    /// Between SIGTERM and SIGKILL, for a task with no kill policy. Mesos keeps two seconds for its executor.
-    pub(crate) fn default_kill_grace(&self) -> Duration {
+    /// Between SIGTERM and SIGKILL, for a task with no kill policy. Mesos keeps two seconds for its command executor.
+    pub(crate) fn default_kill_grace(&self, is_docker: bool) -> Duration {
+        if is_docker {
+            return self.executor_shutdown_grace_period.max(self.docker_stop_timeout);
+        }
         self.executor_shutdown_grace_period.saturating_sub(Duration::from_secs(2))
     }
 }
@@ -99,6 +104,7 @@ impl Default for Config {
             executor_reregistration_timeout: Duration::from_secs(2),
             executor_heartbeat_interval: Duration::from_secs(1800),
             executor_shutdown_grace_period: Duration::from_secs(5),
+            docker_stop_timeout: Duration::ZERO,
             recovery_timeout: Duration::from_secs(900),
             max_completed_executors_per_framework: 150,
             containerizer: containerizer::Config::default(),

@@ -4,8 +4,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use containerizer::Termination;
 use containerizer::messages::{Forget, IsRunning, Terminate, Wait};
+use containerizer::{LaunchError, Termination};
 use futures::FutureExt;
 use futures::future::join_all;
 use process::{Handle, Later, detach, message};
@@ -37,7 +37,8 @@ impl Agent {
         if *phase == Phase::Queued {
             return self.pronounce(key, Verdict::killed_during_launch());
         }
-        let grace = asked_grace.or(record.task.kill_grace()).unwrap_or(self.config.default_kill_grace());
+        let grace =
+            asked_grace.or(record.task.kill_grace()).unwrap_or(self.config.default_kill_grace(record.is_docker()));
         record.kill = Some(record.kill.map_or(grace, |earlier| earlier.min(grace)));
         if record.driver() == Driver::Custom {
             self.save_run(key);
@@ -122,6 +123,9 @@ impl Handle<Terminated> for Agent {
         }
         if let Some(pid) = end.started {
             self.announce_start(&key, pid);
+        }
+        if matches!(end.launch_error, Some(LaunchError::NotRun(_))) {
+            self.report(&key, self.status(&key, TaskState::TaskStarting, Source::Executor));
         }
         if end.launch_error.is_some() {
             self.counters.count("container_launch_errors");

@@ -147,7 +147,8 @@ impl Agent {
             [(TaskState::TaskStaging, TaskState::TaskStarting), (TaskState::TaskStarting, TaskState::TaskRunning)]
         {
             if self.runs[key].record.task.state == from {
-                self.report(key, self.status(key, to, Source::Executor));
+                let data = self.runs[key].description.take_if(|_| to == TaskState::TaskRunning);
+                self.report(key, v1::TaskStatus { data, ..self.status(key, to, Source::Executor) });
             }
         }
         self.start_checks(key, pid);
@@ -179,7 +180,10 @@ impl Handle<Prepared> for Agent {
             shutdown_grace: self.config.executor_shutdown_grace_period,
         };
         match tenant.program(Some(&command), environment::of_task(task), user) {
-            Ok(program) => {
+            Ok(mut program) => {
+                if record.is_docker() {
+                    program.defaults = environment::of_task(task);
+                }
                 self.runs[&key].phase = Phase::Launched;
                 let subject = Subject { info: info.or(subject.info), ..subject };
                 self.follow_launch(&key, self.containerizer.ask(Launch { subject, program, uris: command.uris }));

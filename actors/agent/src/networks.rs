@@ -22,10 +22,14 @@ impl Agent {
 
 impl Handle<Attached> for Agent {
     /// Containers that the operator API launched have no status of ours, and we would not hear of their end.
-    fn handle(&mut self, Attached(container, networks): Attached) {
-        let of_tasks = self.runs.values().map(|run| &run.record.container);
-        let of_executors = self.executors.values().map(|executor| &executor.record.container);
-        if of_tasks.chain(of_executors).any(|ours| *ours == container) {
+    fn handle(&mut self, Attached(container, networks, description): Attached) {
+        let run = self.runs.values_mut().find(|run| run.record.container == container);
+        let is_ours = run.is_some() || self.executors.values().any(|executor| executor.record.container == container);
+        run.filter(|run| run.record.is_docker())
+            .into_iter()
+            .zip(description)
+            .for_each(|(run, it)| run.description = Some(it));
+        if is_ours && !networks.is_empty() {
             self.networks.insert(container, networks);
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use process::time::{Backoff, Timestamp};
 use process::{Guard, Timer};
-use protocol::v1::TaskStatus;
+use protocol::v1::{TaskStatus, container_info};
 use protocol::{ContainerId, Framework, Task};
 use serde::{Deserialize, Serialize};
 
@@ -84,6 +84,12 @@ impl RunRecord {
         }
     }
 
+    /// Whether it is a command task of the Docker containerizer.
+    pub fn is_docker(&self) -> bool {
+        let container = self.task.details.as_ref().and_then(|details| details.container.as_ref());
+        self.driver() == Driver::Command && container.is_some_and(|it| it.r#type() == container_info::Type::Docker)
+    }
+
     pub fn is_live(&self) -> bool {
         !self.task.state.is_terminal()
     }
@@ -99,6 +105,8 @@ pub struct Run {
     pub phase: Phase,
     /// Of the command or the custom executor, once that runs.
     pub pid: Option<u32>,
+    /// What the Docker engine says of its container, until TASK_RUNNING has carried that.
+    pub description: Option<Vec<u8>>,
     /// Gives up on the launch, and later on the task.
     pub deadline: Option<Timer>,
     pub checks: Vec<Guard>,
@@ -121,6 +129,16 @@ pub enum Phase {
 impl Run {
     pub fn new(record: RunRecord, phase: Phase) -> Self {
         let health = Health::after(record.latest_status().and_then(|status| status.healthy));
-        Self { record, phase, pid: None, deadline: None, checks: Vec::new(), health, retry: None, backoff: RETRY }
+        Self {
+            record,
+            phase,
+            pid: None,
+            description: None,
+            deadline: None,
+            checks: Vec::new(),
+            health,
+            retry: None,
+            backoff: RETRY,
+        }
     }
 }

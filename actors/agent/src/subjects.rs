@@ -40,7 +40,12 @@ impl Agent {
 
     /// For a task that has a container of its own.
     pub(crate) fn task_subject(&self, record @ RunRecord { task, container, .. }: &RunRecord) -> Subject {
-        let allowance = if record.driver() == Driver::Command { executor_allowance() } else { Resources::default() };
+        // Mesos keeps the executor of a Docker task outside its container.
+        let allowance = if record.driver() == Driver::Command && !record.is_docker() {
+            executor_allowance()
+        } else {
+            Resources::default()
+        };
         let resources = allowance + &task.resources;
         Subject {
             limits: Limits::of(&resources, limits_of(task)),

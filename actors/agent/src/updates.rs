@@ -48,7 +48,7 @@ impl Agent {
         v1::ContainerStatus {
             container_id: Some(container.to_wire()),
             network_infos: self.networks_of(container),
-            executor_pid: pid,
+            executor_pid: pid.filter(|pid| *pid != containerizer::docker::UNSEEN),
             cgroup_info: None,
         }
     }

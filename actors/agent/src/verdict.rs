@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use containerizer::{Report, Termination};
+use containerizer::{LaunchError, Report, Termination};
 use protocol::resources::Format;
 use protocol::v1::task_status::{Reason, Source};
 use protocol::v1::{TaskResourceLimitation, TaskState};
@@ -23,6 +23,10 @@ pub struct Verdict {
 impl Verdict {
     pub fn new(state: TaskState, reason: Reason, message: impl Into<String>) -> Self {
         Self { state, source: Source::Agent, reason: Some(reason), message: message.into(), limitation: None }
+    }
+
+    fn of_executor(state: TaskState, message: impl Into<String>) -> Self {
+        Self { state, source: Source::Executor, reason: None, message: message.into(), limitation: None }
     }
 
     pub fn failed(reason: Reason, message: impl Into<String>) -> Self {
@@ -73,9 +77,15 @@ pub fn on_task(Run { record, phase, .. }: &Run, end: &Termination, launch_timeou
         None if is_killed => {
             Verdict::new(TaskState::TaskKilled, Reason::ExecutorTerminated, "Killed; its exit status is not known")
         }
+        None if let Some(LaunchError::NotRun(message)) = &end.launch_error => {
+            Verdict::of_executor(TaskState::TaskFailed, message)
+        }
         None if let Some(error) = &end.launch_error => as_seen(Verdict::launch_failed(error)),
         None if *phase == Phase::Recovered && end.started.is_none() => Verdict::lost_in_restart(),
         None if end.started.is_none() => Verdict::launch_failed("it was destroyed first"),
+        None if record.is_docker() => {
+            Verdict::of_executor(TaskState::TaskFailed, "Failed to get exit status of container")
+        }
         None => Verdict::failed(Reason::ExecutorTerminated, "The task's supervisor died, and its exit status with it"),
     }
 }
@@ -111,5 +121,6 @@ fn on_exit(record: &RunRecord, exit: ExitStatus) -> Verdict {
         None if exit.success() => (TaskState::TaskFinished, None),
         None => (TaskState::TaskFailed, None),
     };
-    Verdict { state, source: Source::Executor, reason, message: protocol::exit::describe(exit), limitation: None }
+    let describe = if record.is_docker() { protocol::exit::describe_in_docker } else { protocol::exit::describe };
+    Verdict { reason, ..Verdict::of_executor(state, describe(exit)) }
 }

@@ -14,6 +14,7 @@ use tokio::sync::SetOnce;
 
 use crate::container::{Container, State};
 use crate::destroy::Destroying;
+use crate::docker::{Docker, Reach};
 use crate::host::{Fetcher, Launcher, Premises};
 use crate::launch::{Launching, Plan};
 use crate::messages::{Attached, Destroy, Forget, Launch, Ready, Recover, RecoveryError, Terminate, Wait};
@@ -31,6 +32,7 @@ pub struct Parts {
     /// By name, in order of preparation.
     pub isolators: Vec<(String, Box<dyn Isolation>)>,
     pub root_filesystems: Box<dyn provisioner::Backend>,
+    pub docker: Option<Docker>,
 }
 
 /// Everyone whom the chains call on.
@@ -42,6 +44,7 @@ pub(crate) struct Crew {
     pub premises: Rc<dyn Premises>,
     pub isolators: Vec<(String, Pid<Isolator>)>,
     pub provisioner: Pid<Provisioner>,
+    pub docker: Option<Rc<Docker>>,
     /// Whoever hears of containers' addresses.
     pub watcher: SetOnce<Recipient<Attached>>,
     /// How many destroys have failed at their first try.
@@ -66,7 +69,7 @@ impl Containerizer {
     pub fn spawn(
         node: &Node,
         config: Config,
-        Parts { launcher, fetcher, premises, isolators, root_filesystems }: Parts,
+        Parts { launcher, fetcher, premises, isolators, root_filesystems, docker }: Parts,
     ) -> Pid<Self> {
         let isolators = isolators.into_iter().map(|(name, isolation)| (Isolator::spawn(node, &name, isolation), name));
         let isolators = isolators.map(|(pid, name)| (name, pid)).collect();
@@ -80,6 +83,7 @@ impl Containerizer {
                 premises,
                 isolators,
                 provisioner,
+                docker: docker.map(Rc::new),
                 watcher: SetOnce::new(),
                 destroy_errors: Cell::new(0),
                 is_ready: SetOnce::new(),
@@ -89,9 +93,10 @@ impl Containerizer {
         })
     }
 
-    fn add(&mut self, subject: Subject, is_standalone: bool, state: State) -> Rc<Container> {
+    fn add(&mut self, subject: Subject, is_standalone: bool, is_docker: bool, state: State) -> Rc<Container> {
         let parent = subject.id.parent().and_then(|parent| self.containers.get(&parent).cloned());
-        let container = Rc::new(Container::new(subject, parent, is_standalone, state));
+        let docker = self.crew.docker.clone().filter(|_| is_docker);
+        let container = Rc::new(Container::new(subject, parent, docker, is_standalone, state));
         self.containers.insert(container.id().clone(), container.clone());
         if is_standalone {
             detach(nesting::forget_in_time(self.crew.clone(), container.clone()));
@@ -105,12 +110,20 @@ impl Containerizer {
         subject: Subject,
         plan: Plan,
     ) -> impl Future<Output = Result<u32, LaunchError>> + use<> {
+        let is_in_docker = self.is_in_docker(&subject.id);
+        let choice = self.crew.docker.as_ref().map_or(Ok(false), |docker| docker.takes(&subject, &plan, is_in_docker));
+        let admitted = self.place(subject, &plan);
         let admitted =
-            self.place(subject, &plan).map(|subject| self.add(subject, plan.is_standalone, State::Provisioning));
+            admitted.map(|subject| self.add(subject, plan.is_standalone, choice == Ok(true), State::Provisioning));
         let crew = self.crew.clone();
         async move {
             let container = admitted?;
-            let launched = Launching { crew: &crew, container: &container }.run(plan).await;
+            let launching = Launching { crew: &crew, container: &container };
+            let launched = match (choice, &container.docker) {
+                (Err(unmet), _) => Err(unmet.into()),
+                (Ok(_), Some(docker)) => Box::pin(launching.run_in(docker, plan)).await,
+                (Ok(_), None) => launching.run(plan).await,
+            };
             match &launched {
                 Ok(_) => destroy_on_exit(&crew, container),
                 Err(_) if container.doomed.is_cancelled() => return Err(LaunchError::Destroyed),
@@ -121,6 +134,10 @@ impl Containerizer {
             }
             launched
         }
+    }
+
+    fn is_in_docker(&self, id: &ContainerId) -> bool {
+        id.parent().and_then(|parent| self.containers.get(&parent)).is_some_and(|parent| parent.docker.is_some())
     }
 
     fn children(&self, id: &ContainerId) -> Vec<Rc<Container>> {
@@ -151,6 +168,9 @@ impl Containerizer {
             children.await;
             let let_go = async || {
                 crew.launcher.forget(container.id()).await;
+                if let Some(docker) = &container.docker {
+                    docker.forget(&container).await;
+                }
                 crew.cx.pid().tell(Forgotten(container.id().clone()));
             };
             container.forgotten.get_or_init(let_go).await;
@@ -189,12 +209,15 @@ impl Handle<Recover> for Containerizer {
 }
 
 impl Handle<Adopt> for Containerizer {
-    fn handle(&mut self, Adopt(Recovered { wanted, orphans }): Adopt) {
+    fn handle(&mut self, Adopt(Recovered { wanted, orphans, in_docker }): Adopt) {
         let orphans =
             orphans.into_iter().map(|id| Kept { subject: Subject { id, ..Subject::default() }, ..Kept::default() });
         let mut dead = Vec::new();
         for Kept { subject, is_standalone, started } in wanted.into_iter().chain(orphans) {
-            let container = self.add(subject, is_standalone, State::Running);
+            let reach = if in_docker.contains(&subject.id) { Reach::Started } else { Reach::Nothing };
+            let is_docker = reach == Reach::Started || subject.is_docker() || self.is_in_docker(&subject.id);
+            let container = self.add(subject, is_standalone, is_docker, State::Running);
+            container.reach.set(reach);
             container.started.set(started);
             match started {
                 Some(_) => destroy_on_exit(&self.crew, container),

@@ -14,6 +14,7 @@ use protocol::{ContainerId, tags};
 use tokio::sync::{Mutex, OnceCell, SetOnce, watch};
 use tokio_util::sync::CancellationToken;
 
+use crate::docker::{Docker, Reach};
 use crate::leaks::Remains;
 use crate::{LaunchError, Termination};
 
@@ -45,6 +46,9 @@ pub struct Container {
     /// As of the last update.
     pub subject: RefCell<Arc<Subject>>,
     pub parent: Option<Rc<Container>>,
+    /// If it is a Docker container, or a command inside one.
+    pub docker: Option<Rc<Docker>>,
+    pub reach: Cell<Reach>,
     pub is_standalone: bool,
     state: watch::Sender<State>,
     /// Resolves when the launch stage that was last begun is over.
@@ -70,11 +74,19 @@ pub struct Container {
 }
 
 impl Container {
-    pub fn new(subject: Subject, parent: Option<Rc<Self>>, is_standalone: bool, state: State) -> Self {
+    pub fn new(
+        subject: Subject,
+        parent: Option<Rc<Self>>,
+        docker: Option<Rc<Docker>>,
+        is_standalone: bool,
+        state: State,
+    ) -> Self {
         Self {
             id: subject.id.clone(),
             subject: RefCell::new(Arc::new(subject)),
             parent,
+            docker,
+            reach: Cell::default(),
             is_standalone,
             state: watch::Sender::new(state),
             stage: RefCell::new(ready(()).boxed_local().shared()),

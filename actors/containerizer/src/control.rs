@@ -37,6 +37,9 @@ impl Handle<Update> for Containerizer {
                 return Err(UpdateError::NotRunning);
             }
             let subject = container.subject();
+            if let Some(docker) = &container.docker {
+                return docker.update(&subject).await.map_err(|error| UpdateError::Docker(error.to_string()));
+            }
             let updates = crew.isolators.iter().map(async |(name, isolator)| {
                 match time::within(crew.config.step_timeout, isolator.ask(isolator::Update(subject.clone()))).await {
                     Ok(Ok(updated)) => updated.err().map(|error| format!("{name}: {error}")),
@@ -100,7 +103,12 @@ impl Handle<Usage> for Containerizer {
         let container = self.containers.get(&id).filter(|container| container.state() == State::Running).cloned();
         let crew = self.crew.clone();
         Later::new(async move {
-            let container = container?;
+            let container = container.filter(|it| it.docker.is_none() || it.parent.is_none())?;
+            if let Some(docker) = &container.docker {
+                let measured = docker.engine.usage(&container.subject(), container.started.get()?).await;
+                let usage = measured.inspect_err(|error| tracing::warn!("cannot measure container {id}: {error}"));
+                return Some(ResourceStatistics { timestamp: crew.cx.node().now().seconds(), ..usage.ok()? });
+            }
             let asks = crew
                 .isolators
                 .iter()

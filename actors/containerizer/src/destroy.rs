@@ -27,7 +27,7 @@ impl Handle<CatchUp> for Containerizer {
 
 pub struct Destroying<'a> {
     pub crew: &'a Crew,
-    pub container: &'a Container,
+    pub container: &'a Rc<Container>,
     /// Nested containers, whose own destroys have begun.
     pub children: Vec<Rc<Container>>,
 }
@@ -39,6 +39,7 @@ impl Destroying<'_> {
         let again = async || self.attempt().await.0;
         // Entered in the ledger now, so that whoever hears of the failure finds it there.
         let retries = self.container.remains.retry_until_clean(self.container.id(), report.clone(), again);
+        let _watch = (self.container.docker.is_some() && exit.is_none()).then(|| self.retry_on_exit());
         self.terminate(report, exit).await;
         retries.await;
         let _ = self.container.released.set(());
@@ -48,10 +49,18 @@ impl Destroying<'_> {
         let (mut report, mut exit) = (Report::default(), None);
         self.stage(&mut report, Stage::Children, self.children()).await;
         self.stage(&mut report, Stage::Settle, self.settle()).await;
-        let is_dead = self.stage(&mut report, Stage::Kill, self.kill()).await;
+        let docker = self.container.docker.as_deref();
+        let is_dead = match docker {
+            Some(docker) => self.stage(&mut report, Stage::KillInDocker, Box::pin(self.kill_in(docker))).await,
+            None => self.stage(&mut report, Stage::Kill, self.kill()).await,
+        };
         self.stage(&mut report, Stage::Reap, self.reap(is_dead, &mut exit)).await;
         // While a process may live or a stage may still act, nothing that it could be using is released.
         let is_still = report.is_clean();
+        if let Some(docker) = docker {
+            self.stage(&mut report, Stage::Isolators, self.release_gpus(docker, is_still)).await;
+            return (report, exit);
+        }
         self.stage(&mut report, Stage::Isolators, self.isolators(is_still)).await;
         // An isolator that failed may still have a mount inside the root filesystem.
         let is_unmounted = report.is_clean();
@@ -69,7 +78,7 @@ impl Destroying<'_> {
     }
 
     async fn settle(&self) -> Steps {
-        if self.container.stage_over().now_or_never().is_none() {
+        if self.container.docker.is_none() && self.container.stage_over().now_or_never().is_none() {
             self.crew.provisioner.tell(provisioner::Cancel(self.container.id().clone()));
         }
         vec![(None, self.bounded(self.container.stage_over().map(|()| Ok(Ok::<_, Infallible>(())))).await)]
@@ -114,7 +123,7 @@ impl Destroying<'_> {
 
     /// Resolves every waiter, once.
     async fn terminate(&self, report: Report, exit: Option<ExitStatus>) {
-        let Container { started, launch_error, termination, .. } = self.container;
+        let Container { started, launch_error, termination, .. } = &**self.container;
         let resolve = async {
             // An isolator may have found a limitation as late as in its cleanup.
             let _ = self.crew.cx.pid().ask(CatchUp).await;
@@ -141,7 +150,10 @@ impl Destroying<'_> {
         self.crew.cx.step(stage.name(), self.container.tags(), run).await.is_ok()
     }
 
-    async fn bounded<E: Display>(&self, step: impl Future<Output = Result<Result<(), E>, Discarded>>) -> Outcome {
+    pub(crate) async fn bounded<E: Display>(
+        &self,
+        step: impl Future<Output = Result<Result<(), E>, Discarded>>,
+    ) -> Outcome {
         match time::within(self.crew.config.step_timeout, step).await {
             Ok(Ok(Ok(()))) => Outcome::Done,
             Ok(Ok(Err(error))) => Outcome::Failed(error.to_string()),
@@ -152,4 +164,4 @@ impl Destroying<'_> {
 }
 
 /// The results of one stage, each with the name of its part if the stage has several.
-type Steps = Vec<(Option<String>, Outcome)>;
+pub(crate) type Steps = Vec<(Option<String>, Outcome)>;

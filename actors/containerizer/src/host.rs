@@ -64,6 +64,11 @@ pub trait Launcher {
     /// Lets the first process go on.
     fn exec(&self, id: &ContainerId) -> HostStep<()>;
 
+    /// In place of `exec`, for a program with a `remote`: the Docker engine has started this process.
+    fn adopt(&self, _: &ContainerId, _pid: u32) -> HostStep<()> {
+        ready(Err(io::ErrorKind::Unsupported.into())).boxed_local()
+    }
+
     /// How the first process ended, once it has. `None` if that cannot be known.
     fn wait(&self, id: &ContainerId) -> LocalBoxFuture<'static, Option<ExitStatus>>;
 

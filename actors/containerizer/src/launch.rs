@@ -27,6 +27,9 @@ pub enum LaunchError {
     NoParent(ContainerId),
     #[error("{0}")]
     Command(String),
+    /// The Docker engine would not run it.
+    #[error("{0}")]
+    NotRun(String),
     #[error(transparent)]
     Unmet(#[from] Unmet),
     #[error("{part}: {cause}")]
@@ -34,13 +37,13 @@ pub enum LaunchError {
 }
 
 impl LaunchError {
-    fn in_part(part: &str, cause: impl Display) -> Self {
+    pub(crate) fn in_part(part: &str, cause: impl Display) -> Self {
         Self::Failed { part: part.to_owned(), cause: cause.to_string() }
     }
 }
 
 /// Flattens an actor's reply, and names the actor in its error.
-fn from_actor<T, E: Display>(part: &str, reply: Result<Result<T, E>, Discarded>) -> Result<T, LaunchError> {
+pub(crate) fn from_actor<T, E: Display>(part: &str, reply: Result<Result<T, E>, Discarded>) -> Result<T, LaunchError> {
     reply.map_err(|error| LaunchError::in_part(part, error))?.map_err(|error| LaunchError::in_part(part, error))
 }
 
@@ -93,7 +96,7 @@ impl Launching<'_> {
     }
 
     /// No stage begins once a destroy has, and a destroy waits for the one that is under way.
-    async fn stage<T>(
+    pub(crate) async fn stage<T>(
         &self,
         stage: State,
         work: impl Future<Output = Result<T, LaunchError>>,
@@ -103,7 +106,10 @@ impl Launching<'_> {
     }
 
     /// Adds to the program what follows from the agent's flags, the container's info and its parent.
-    async fn complete(&self, Plan { program, user, is_standalone, .. }: &mut Plan) -> Result<(), LaunchError> {
+    pub(crate) async fn complete(
+        &self,
+        Plan { program, user, is_standalone, .. }: &mut Plan,
+    ) -> Result<(), LaunchError> {
         let subject = self.container.subject();
         program.rotation = self.crew.config.rotation;
         if *is_standalone || subject.id.parent().is_some() {
@@ -162,7 +168,10 @@ impl Launching<'_> {
         Ok(pid)
     }
 
-    async fn unless_doomed(&self, fetch: impl Future<Output = std::io::Result<()>>) -> Result<(), LaunchError> {
+    pub(crate) async fn unless_doomed(
+        &self,
+        fetch: impl Future<Output = std::io::Result<()>>,
+    ) -> Result<(), LaunchError> {
         let fetched = self.container.doomed.run_until_cancelled(fetch).await.ok_or(LaunchError::Destroyed)?;
         fetched.map_err(|error| LaunchError::in_part("fetcher", error))
     }

@@ -72,11 +72,16 @@ impl Remains {
         }
     }
 
+    /// Cuts the pause before the next try short.
+    pub fn hurry(&self) {
+        self.hurry.notify_one();
+    }
+
     async fn retry_now(&self) {
         if self.leak.borrow().is_some() {
             let (request, answer) = oneshot::channel();
             self.impatient.borrow_mut().push(request);
-            self.hurry.notify_one();
+            self.hurry();
             answer.map(drop).await;
         }
     }

@@ -6,6 +6,7 @@ mod actor;
 mod container;
 mod control;
 mod destroy;
+pub mod docker;
 pub mod host;
 mod launch;
 mod leaks;

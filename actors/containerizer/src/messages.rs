@@ -84,6 +84,8 @@ pub enum UpdateError {
     NotRunning,
     #[error("{}", .0.join("; "))]
     Isolators(Vec<String>),
+    #[error("docker: {0}")]
+    Docker(String),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -117,8 +119,9 @@ pub struct Usage(pub ContainerId);
 /// Sent before [`Recover`], to be told where containers are [`Attached`].
 pub struct WatchNetworks(pub Recipient<Attached>);
 
-/// A container is on these named networks. This comes before the answer to its launch, or to [`Recover`].
-pub struct Attached(pub ContainerId, pub Vec<NetworkInfo>);
+/// A container is on these named networks. This comes before the answer to its launch, or to [`Recover`]. At the
+/// launch of a Docker container it also has the engine's description of that.
+pub struct Attached(pub ContainerId, pub Vec<NetworkInfo>, pub Option<Vec<u8>>);
 
 /// Answered with what failed destroys have left behind.
 pub struct Leaks;

@@ -14,7 +14,7 @@ use crate::container::{Container, State};
 use crate::host::{Papers, Program, Rotation, Streams};
 use crate::launch::Plan;
 use crate::messages::{Forget, LaunchCommand, Remove, RemoveError, Run, Subject};
-use crate::{Containerizer, LaunchError, nested_sandbox};
+use crate::{Containerizer, LaunchError, docker, nested_sandbox};
 
 /// How long the end of a standalone container is kept for a waiter who does not come.
 const STANDALONE_MEMORY: Duration = Duration::from_secs(3600);
@@ -128,6 +128,9 @@ impl Handle<Run> for Containerizer {
             if let Some(container) = container {
                 exit = container.termination.wait().await.exit;
                 pid.tell(Forget(id));
+                if docker::went_down_with_parent(&container, exit).await {
+                    return Err(LaunchError::Destroyed);
+                }
             }
             launched.and(exit.ok_or(LaunchError::Destroyed))
         })

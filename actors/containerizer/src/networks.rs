@@ -17,7 +17,7 @@ impl Crew {
         let asks = self.isolators.iter().map(|(_, isolator)| isolator.ask(isolator::Networks(id.clone())));
         let networks: Vec<_> = join_all(asks).await.into_iter().flatten().flatten().collect();
         if !networks.is_empty() {
-            watcher.tell(Attached(id.clone(), networks));
+            watcher.tell(Attached(id.clone(), networks, None));
         }
     }
 }

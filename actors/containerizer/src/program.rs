@@ -10,6 +10,7 @@ use protocol::v1::{self, environment::Variable};
 use serde::{Deserialize, Serialize};
 
 use crate::LaunchError;
+use crate::docker::Remote;
 use crate::recovery::Papers;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -21,10 +22,15 @@ pub struct Program {
     pub path: String,
     /// The whole of `argv`.
     pub arguments: Vec<String>,
+    /// The last of the arguments is a script for the shell.
+    pub is_shell: bool,
     /// It runs nothing, and only waits to be killed. Such a container is there for those nested in it.
     pub is_idle: bool,
     /// The command's own variables.
     pub environment: BTreeMap<String, String>,
+    /// The names of those that came as secrets.
+    #[serde(skip)]
+    pub secret_names: Vec<String>,
     /// The agent's variables, over which go the image's and then the command's own.
     #[serde(skip)]
     pub defaults: BTreeMap<String, String>,
@@ -44,6 +50,8 @@ pub struct Program {
     pub papers: Option<Box<Papers>>,
     /// What the isolators want done to the process.
     pub setup: Setup,
+    /// The Docker engine runs it, and the launcher only follows it.
+    pub remote: Option<Remote>,
 }
 
 impl Program {
@@ -55,9 +63,10 @@ impl Program {
             (false, path) => (path.unwrap_or_default(), command.arguments.clone()),
         };
         let variables = command.environment.iter().flat_map(|environment| &environment.variables);
+        let secret_names = variables.clone().filter(|it| it.secret.is_some()).map(|it| it.name.clone()).collect();
         let environment =
             variables.map(|each| Ok((each.name.clone(), value_of(each)?))).collect::<Result<_, LaunchError>>()?;
-        Ok(Self { path, arguments, environment, ..Self::default() })
+        Ok(Self { path, arguments, is_shell: command.shell(), environment, secret_names, ..Self::default() })
     }
 
     /// Takes in what the isolators have decided.

@@ -10,7 +10,9 @@ use protocol::{ContainerId, Resources, v1};
 use serde::{Deserialize, Serialize};
 
 use crate::actor::Crew;
+use crate::docker::Remembered;
 use crate::host::Survivor;
+use crate::messages::Attached;
 
 #[derive(Debug, thiserror::Error)]
 #[error("could not recover the {part}: {cause}")]
@@ -65,6 +67,8 @@ pub struct Recovered {
     /// Parents come before their children.
     pub wanted: Vec<Kept>,
     pub orphans: Vec<ContainerId>,
+    /// Those of both that the Docker engine may be running.
+    pub in_docker: Set<ContainerId>,
 }
 
 /// Those that the agent names, those that are standalone, and whatever is nested in either and has papers.
@@ -89,7 +93,10 @@ pub async fn recover(crew: &Crew, named: Vec<Subject>) -> Result<Recovered, Reco
     let survivors = bounded(crew, "launcher", async { Ok(crew.launcher.recover().await) }).await?;
     let mut held: Set<_> = survivors.iter().map(|survivor| survivor.id.clone()).collect();
     let wanted = choose(named, survivors);
-    let running: Arc<[_]> = wanted.values().filter_map(|kept| Some((kept.subject.clone(), kept.started?))).collect();
+    let in_docker = recover_docker(crew).await?;
+    held.extend(in_docker.iter().cloned());
+    let own = wanted.values().filter(|kept| !in_docker.contains(&kept.subject.id));
+    let running: Arc<[_]> = own.filter_map(|kept| Some((kept.subject.clone(), kept.started?))).collect();
 
     for (name, isolator) in &crew.isolators {
         let recover = isolator::Recover { running: running.clone(), alarm: crew.cx.pid().recipient() };
@@ -97,7 +104,17 @@ pub async fn recover(crew: &Crew, named: Vec<Subject>) -> Result<Recovered, Reco
     }
     held.extend(bounded(crew, "provisioner", crew.provisioner.ask(provisioner::Recover)).await?);
     held.retain(|id| !wanted.contains_key(id));
-    Ok(Recovered { wanted: wanted.into_values().collect(), orphans: held.into_iter().collect() })
+    Ok(Recovered { wanted: wanted.into_values().collect(), orphans: held.into_iter().collect(), in_docker })
+}
+
+async fn recover_docker(crew: &Crew) -> Result<Set<ContainerId>, RecoveryError> {
+    let Some(docker) = &crew.docker else { return Ok(Set::default()) };
+    let announce = |Remembered { id, networks, .. }| {
+        crew.watcher.get().inspect(|watcher| watcher.tell(Attached(id.clone(), networks, None)));
+        id
+    };
+    let failed = |error| RecoveryError { part: "Docker containerizer".to_owned(), cause: format!("{error}") };
+    Ok(docker.recover().await.map_err(failed)?.into_iter().map(announce).collect())
 }
 
 async fn bounded<T, E: Display>(

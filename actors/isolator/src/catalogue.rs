@@ -3,7 +3,7 @@
 use protocol::v1::{ContainerInfo, container_info};
 
 use crate::{
-    Hierarchy, Isolation, IsolatorError, Result, Settings, cgroups, disk, docker, filesystem, linux, namespaces,
+    Hierarchy, Isolation, IsolatorError, Result, Settings, cgroups, disk, docker, filesystem, gpu, linux, namespaces,
     network, posix, volume,
 };
 
@@ -29,6 +29,7 @@ const KINDS: &[Kind] = &[
     namespaces::ipc::KIND,
     namespaces::pid::KIND,
     docker::KIND,
+    gpu::KIND,
     volume::sandbox_path::KIND,
     volume::host_path::KIND,
     volume::image::KIND,
@@ -149,12 +150,14 @@ pub enum Unmet {
     Unsupported(&'static str),
     #[error("{what} needs the isolator {isolator}, which is not in the agent's --isolation")]
     Isolator { what: &'static str, isolator: &'static str },
+    #[error("{what} needs {containerizer} in the agent's --containerizers")]
+    Containerizer { what: &'static str, containerizer: &'static str },
 }
 
 /// A task must not run with less isolation than it asked for.
 pub fn check_demands(info: &ContainerInfo, is_in_use: impl Fn(&str) -> bool) -> Result<(), Unmet> {
     if info.r#type() == container_info::Type::Docker {
-        return Err(Unmet::Unsupported("A container of type DOCKER"));
+        return Err(Unmet::Containerizer { what: "A container of type DOCKER", containerizer: "docker" });
     }
     if info.volumes.iter().any(|each| matches!(volume::Origin::of(each), volume::Origin::Unsupported)) {
         return Err(Unmet::Unsupported("A volume that is not a host path, a sandbox path, an image or a secret"));

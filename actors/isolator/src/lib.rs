@@ -14,6 +14,7 @@ mod docker;
 pub mod enact;
 mod error;
 mod filesystem;
+pub mod gpu;
 mod linux;
 mod namespaces;
 mod network;
@@ -34,6 +35,7 @@ use protocol::{ContainerId, Resources, tags};
 
 pub use actor::{Cleanup, Isolate, Isolator, Networks, Prepare, Recover, Update, Usage};
 pub use catalogue::{Isolators, Selection, SelectionError, Unmet, check_demands};
+pub use cgroups::foreign::measure_by_pid;
 pub use cgroups::{Cgroup, Hierarchy};
 pub use error::IsolatorError;
 pub use network::ports::ports_in;

@@ -6,7 +6,8 @@ use std::time::Duration;
 use protocol::resources::Ranges;
 use protocol::v1::{CapabilityInfo, DeviceWhitelist};
 
-pub use crate::network::cni::DefaultDns;
+use crate::gpu::Pool;
+pub use crate::network::cni::{DefaultDns, Dns};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -23,6 +24,7 @@ pub struct Settings {
     pub cgroups_pids_limit: Option<u32>,
     pub revocable_cpu_low_priority: bool,
     pub allowed_devices: DeviceWhitelist,
+    pub gpus: Option<Pool>,
 
     pub sandbox_directory: PathBuf,
     pub host_path_volume_force_creation: Vec<PathBuf>,

@@ -25,6 +25,11 @@ pub struct Subject {
 }
 
 impl Subject {
+    /// Whether it asks for the Docker containerizer.
+    pub fn is_docker(&self) -> bool {
+        self.info.as_ref().is_some_and(|info| info.r#type() == v1::container_info::Type::Docker)
+    }
+
     pub(crate) fn linux(&self) -> Option<&v1::LinuxInfo> {
         self.info.as_ref()?.linux_info.as_ref()
     }

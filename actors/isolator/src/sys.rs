@@ -132,10 +132,19 @@ pub fn load_device_filter(instructions: &[[u8; 8]]) -> io::Result<OwnedFd> {
 
 /// The filter stays for as long as the cgroup does, and binds the cgroups below it too.
 pub fn attach_device_filter(filter: BorrowedFd<'_>, cgroup: BorrowedFd<'_>) -> io::Result<()> {
+    const BPF_F_ALLOW_MULTI: i32 = 2;
+    attach_with(filter, cgroup, BPF_F_ALLOW_MULTI)
+}
+
+/// The filter takes the place of the last one, in one step. No cgroup below can have one of its own.
+pub fn replace_device_filter(filter: BorrowedFd<'_>, cgroup: BorrowedFd<'_>) -> io::Result<()> {
+    attach_with(filter, cgroup, 0)
+}
+
+fn attach_with(filter: BorrowedFd<'_>, cgroup: BorrowedFd<'_>, flags: i32) -> io::Result<()> {
     const BPF_PROG_ATTACH: libc::c_int = 8;
     const BPF_CGROUP_DEVICE: i32 = 6;
-    const BPF_F_ALLOW_MULTI: i32 = 2;
-    let attach = [cgroup.as_raw_fd(), filter.as_raw_fd(), BPF_CGROUP_DEVICE, BPF_F_ALLOW_MULTI];
+    let attach = [cgroup.as_raw_fd(), filter.as_raw_fd(), BPF_CGROUP_DEVICE, flags];
     // SAFETY: the four integers outlive the call, which only reads them.
     checked(unsafe { libc::syscall(libc::SYS_bpf, BPF_PROG_ATTACH, &raw const attach, size_of_val(&attach)) })?;
     Ok(())

@@ -4,6 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 const EXITED: &str = "Command exited with status ";
+const EXITED_IN_DOCKER: &str = "Container exited with status ";
 const SIGNALLED: &str = "Command terminated with signal ";
 /// What `strsignal` calls the signals that end a process, by their numbers on Linux.
 const SIGNALS: [(i32, &str); 18] = [
@@ -36,10 +37,15 @@ pub fn describe(exit: ExitStatus) -> String {
     }
 }
 
+/// The engine gives a signal as a code, as a shell would.
+pub fn describe_in_docker(exit: ExitStatus) -> String {
+    format!("{EXITED_IN_DOCKER}{}", exit.code().or(exit.signal().map(|signal| 128 + signal)).unwrap_or_default())
+}
+
 /// The code that a shell would give for the end that a status's message describes.
 pub fn shell_code(message: &str) -> Option<u8> {
     let first = message.split(';').next()?;
-    if let Some(code) = first.strip_prefix(EXITED) {
+    if let Some(code) = first.strip_prefix(EXITED).or(first.strip_prefix(EXITED_IN_DOCKER)) {
         return code.parse().ok();
     }
     let name = first.strip_prefix(SIGNALLED)?;
@@ -56,6 +62,7 @@ mod tests {
     fn a_description_gives_the_code_back() {
         for (raw, code) in [(0, 0), (3 << 8, 3), (9, 137), (40, 168)] {
             assert_eq!(shell_code(&format!("{}; more", describe(ExitStatus::from_raw(raw)))), Some(code));
+            assert_eq!(shell_code(&describe_in_docker(ExitStatus::from_raw(raw))), Some(code));
         }
         assert_eq!(shell_code("Failed to launch container"), None);
     }

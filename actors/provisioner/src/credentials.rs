@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use protocol::v1;
 use serde_json::Value;
 
-use crate::reference::canonical_host;
+use crate::reference::{Reference, canonical_host};
 
 /// None of these quotes the text, which holds passwords.
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +54,12 @@ impl Credentials {
             self.0.extend(Self::parse(&secret.value.as_ref().ok_or(CredentialsError::Reference)?.data)?.0);
         }
         Ok(self)
+    }
+
+    /// With the registry that it is for. An image that names none is Docker Hub's.
+    pub fn for_image(&self, image: &Reference) -> Option<(String, Login)> {
+        let registry = image.named_registry().unwrap_or("docker.io");
+        self.login(registry).map(|login| (registry.to_owned(), login))
     }
 
     pub(crate) fn login(&self, authority: &str) -> Option<Login> {

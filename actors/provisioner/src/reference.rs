@@ -89,6 +89,10 @@ impl Reference {
         self.digest.as_ref().map_or_else(|| self.tag.clone(), Digest::to_string)
     }
 
+    pub(crate) fn named_registry(&self) -> Option<&str> {
+        self.registry.as_ref().map(Url::authority)
+    }
+
     pub(crate) fn repository(&self) -> &str {
         self.name.split_once('/').filter(|_| self.registry.is_some()).map_or(&self.name, |(_, repository)| repository)
     }

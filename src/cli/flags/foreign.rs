@@ -59,7 +59,7 @@ const AGENT: &[Group] = &[
     refused(NO_MODULES, "authorizer=local authenticatee=crammd5 secret_resolver container_logger qos_controller resource_estimator"),
     refused(
         NO_ISOLATION,
-        "containerizers=mesos default_container_info allowed_capabilities nvidia_gpu_devices",
+        "default_container_info allowed_capabilities",
     ),
     ignored(
         "an agent authenticates as it connects, with the backoff of its registration",
@@ -73,10 +73,13 @@ const AGENT: &[Group] = &[
     ignored("a nested container's sandbox goes with its executor's", "gc_non_executor_container_sandboxes=false"),
     ignored("URIs are not fetched through Hadoop", "hadoop_home"),
     ignored(
-        "appc images, the Docker containerizer and Docker volumes are not supported",
-        "appc_simple_discovery_uri_prefix appc_store_dir docker docker_ignore_runtime docker_kill_orphans
-         docker_mesos_image docker_remove_delay docker_socket docker_stop_timeout docker_volume_checkpoint_dir
+        "appc images and the docker/volume isolator are not supported",
+        "appc_simple_discovery_uri_prefix appc_store_dir docker_ignore_runtime docker_volume_checkpoint_dir
          docker_volume_chown",
+    ),
+    ignored(
+        "the Docker engine is reached through its API, with no docker command and no executor",
+        "docker docker_mesos_image",
     ),
     ignored(
         "it configures an isolator that is not in use",

@@ -22,7 +22,7 @@ use super::Failure;
 use crate::client::{Client, Direct};
 use crate::daemon::guest::Guest;
 use crate::daemon::logging::Logging;
-use crate::daemon::{self, ImageFlags, RegistryFlags};
+use crate::daemon::{self, DockerFlags, ImageFlags, RegistryFlags};
 
 /// Run a command on a cluster, show its output, and exit with its code
 ///
@@ -35,8 +35,10 @@ use crate::daemon::{self, ImageFlags, RegistryFlags};
   mesolith run --instances 4 -- sh -c 'echo I am number $MESOLITH_INSTANCE'
   mesolith run --uri https://example.com/app.tar.gz --uri data.csv -- app/analyse data.csv
   mesolith run --image debian:13 -- cat /etc/os-release
+  mesolith run --docker debian:13 -- cat /etc/os-release
   mesolith run --master 10.0.0.1:5050 --cpus 2 --mem 4096 --env MODE=fast -- /opt/jobs/train --epochs 3")]
-#[command(mut_group("RegistryFlags", |group| group.requires("image").conflicts_with("master")))]
+#[command(mut_group("RegistryFlags", |group| group.requires("boxed").conflicts_with("master")))]
+#[command(mut_arg("docker_registry", |flag| flag.conflicts_with("docker")))]
 pub struct Args {
     /// The master of the cluster to run on: HOST:PORT, or zk://HOST:PORT,.../PATH
     #[arg(long, value_name = "ADDRESS")]
@@ -60,10 +62,17 @@ pub struct Args {
     #[arg(long, value_name = "URI")]
     uri: Vec<String>,
     /// Run in this Docker or OCI image. With no command, the image's own is run. Without --master, it needs root
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", group = "boxed")]
     image: Option<Reference>,
+    /// Have the Docker engine run it in this image, after the image's entrypoint and in place of its command. Without
+    /// --master, the engine is the one at DOCKER_HOST or /var/run/docker.sock
+    #[arg(long, value_name = "IMAGE", group = "boxed", value_parser = |name: &str| name.parse::<Reference>().map(|_| name.to_owned()))]
+    docker: Option<String>,
     #[command(flatten)]
     registry: RegistryFlags,
+    /// GPUs for each instance. It needs --master
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "master")]
+    gpus: u32,
     /// The role whose share and reservations to use
     #[arg(long, default_value = "*")]
     role: Role,
@@ -77,7 +86,7 @@ pub struct Args {
     #[arg(long)]
     trace: bool,
     /// The program and its arguments
-    #[arg(required_unless_present = "image", trailing_var_arg = true)]
+    #[arg(required_unless_present = "boxed", trailing_var_arg = true)]
     command: Vec<String>,
 }
 
@@ -94,7 +103,13 @@ pub fn main(mut args: Args) -> Result<ExitCode, Failure> {
         args.make_paths_absolute()?;
         let nowhere = (Ipv4Addr::LOCALHOST, 0).into();
         let mut cluster = Guest::start(nowhere, daemon::TraceFlags::default())?;
-        cluster.images = args.image.as_ref().map(|_| ImageFlags::pulling_from(args.registry.clone()));
+        cluster.images = args.is_boxed().then(|| ImageFlags::pulling_from(args.registry.clone()));
+        if args.docker.is_some() {
+            let host = std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty());
+            let socket = host.as_deref().map(daemon::parse_socket).transpose();
+            cluster.docker = DockerFlags::for_guest(socket.map_err(|error| format!("DOCKER_HOST: {error}"))?);
+            cluster.images = cluster.images.map(ImageFlags::for_logins_only);
+        }
         let agent = Some(cluster.add_agent(nowhere, Vec::new())?);
         let outcome = Job::run(Client::over(Direct { master: cluster.master.clone(), agent }), &args, signals).await;
         cluster.stop().await?;
@@ -103,10 +118,14 @@ pub fn main(mut args: Args) -> Result<ExitCode, Failure> {
 }
 
 impl Args {
+    fn is_boxed(&self) -> bool {
+        self.image.is_some() || self.docker.is_some()
+    }
+
     /// The command starts in its sandbox, where a path that is relative to this folder would mean nothing.
     fn make_paths_absolute(&mut self) -> io::Result<()> {
-        let may_be_fetched = !self.uri.is_empty();
-        let program = self.command.first_mut().filter(|program| program.contains('/') && self.image.is_none());
+        let (may_be_fetched, is_boxed) = (!self.uri.is_empty(), self.is_boxed());
+        let program = self.command.first_mut().filter(|program| program.contains('/') && !is_boxed);
         let program = program.filter(|program| !may_be_fetched || Path::new(program).exists());
         for path in self.uri.iter_mut().filter(|uri| !uri.contains("://")).chain(program) {
             *path = std::path::absolute(&path)?.to_string_lossy().into_owned();
@@ -126,6 +145,14 @@ impl Args {
     }
 
     fn container(&self) -> Option<v1::ContainerInfo> {
+        if let Some(image) = self.docker.clone() {
+            let docker = Some(v1::container_info::DockerInfo { image, ..Default::default() });
+            return Some(v1::ContainerInfo {
+                r#type: v1::container_info::Type::Docker.into(),
+                docker,
+                ..Default::default()
+            });
+        }
         let docker = Some(v1::image::Docker { name: self.image.as_ref()?.to_string(), ..Default::default() });
         let image = Some(v1::Image { r#type: v1::image::Type::Docker.into(), docker, ..Default::default() });
         let mesos = Some(v1::container_info::MesosInfo { image });
@@ -133,7 +160,10 @@ impl Args {
     }
 
     fn needs(&self) -> Quantities {
-        [("cpus", self.cpus), ("mem", self.mem)].into_iter().collect()
+        [("cpus", self.cpus), ("mem", self.mem), ("gpus", Scalar::whole(self.gpus.into()))]
+            .into_iter()
+            .filter(|(_, amount)| !amount.is_zero())
+            .collect()
     }
 
     fn command(&self, instance: usize) -> v1::CommandInfo {
@@ -142,7 +172,8 @@ impl Args {
         v1::CommandInfo {
             uris: self.uris(),
             shell: Some(false),
-            value: self.command.first().cloned(),
+            // Docker is not told a program's name apart from its path.
+            value: self.command.first().filter(|_| self.docker.is_none()).cloned(),
             arguments: self.command.clone(),
             environment: Some(v1::Environment {
                 variables: own.into_iter().chain(self.env.clone()).map(variable).collect(),

@@ -113,7 +113,9 @@ async fn tear_down(world: &World) -> Option<String> {
     settle().await;
     let on_a_host = || {
         world.machines.iter().enumerate().find_map(|(number, machine)| {
-            let container = machine.host.leftovers().pop().map(|id| format!("container {id}"));
+            let holder = || machine.gpu_holders.0.borrow().values().next().cloned();
+            let container = machine.host.leftovers().pop().or_else(|| machine.engine.leftover()).or_else(holder);
+            let container = container.map(|id| format!("container {id}"));
             let checkpoint = || {
                 machine.disk.records().into_keys().find(|key| key.contains('/')).map(|key| format!("checkpoint {key}"))
             };

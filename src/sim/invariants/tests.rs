@@ -252,3 +252,16 @@ fn updates_out_of_order_or_after_an_end_are_caught() {
     assert_eq!(hear(&[(TaskFinished, 1), (TaskFinished, 2)]), Some("updates come in order"));
     assert_eq!(hear(&[(TaskFinished, 1), (TaskFailed, 2)]), Some("a task ends once"));
 }
+
+#[test]
+fn a_gpu_that_two_containers_can_open_is_noticed() {
+    let share = async |scene: &mut Scene| {
+        let (host, own) = (&scene.world.machines[0].host, scene.container());
+        let (process, gpu) = (host.process(&own), isolator::gpu::Device { path: "/dev/nvidia0".into(), number: 0 });
+        for id in [own, "other".into()] {
+            host.change(&id, |remains| (remains.process, remains.gpus) = (process.clone(), vec![gpu.clone()]));
+        }
+        host.check_gpus();
+    };
+    assert_eq!(broken_by(share), Some("each GPU has one holder"));
+}

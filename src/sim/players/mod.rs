@@ -241,6 +241,7 @@ impl Player {
         }
         let Some(held) = (!task_infos.is_empty()).then(|| self.shelf.take(agent_id)).flatten() else { return Ok(()) };
         let launch = packaging::operation(self.plan.executor, for_executor, task_infos);
+        let launch = if self.plan.docker { packaging::in_docker(launch) } else { launch };
         scheduler.accept(held.offers, vec![launch], Duration::ZERO).await
     }
 

@@ -56,3 +56,16 @@ pub fn operation(kind: ExecutorKind, resources: Vec<v1::Resource>, mut tasks: Ve
     let launch = Some(operation::Launch { task_infos: tasks });
     Operation { r#type: Some(operation::Type::Launch.into()), launch, ..Default::default() }
 }
+
+/// Has the command tasks of a launch, or their executors, run in Docker.
+pub fn in_docker(mut operation: Operation) -> Operation {
+    let docker = Some(v1::container_info::DockerInfo { image: "simulated".to_owned(), ..Default::default() });
+    let container = v1::ContainerInfo { r#type: v1::container_info::Type::Docker.into(), docker, ..Default::default() };
+    for task in operation.launch.iter_mut().flat_map(|launch| &mut launch.task_infos) {
+        match &mut task.executor {
+            Some(executor) => executor.container = Some(container.clone()),
+            None => task.container = Some(container.clone().into()),
+        }
+    }
+    operation
+}

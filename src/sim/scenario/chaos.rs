@@ -111,9 +111,12 @@ impl Dice {
     }
 
     fn agent(&mut self) -> AgentSpec {
+        let gpus = self.0.random_range(0..=4);
         let (cpus, reserved, role) = (self.0.random_range(3..=8), self.0.random_range(0..=2), self.role());
-        let resources =
-            format!("cpus:{cpus};mem:{};disk:1000;ports:[31000-32000];cpus({role}):{reserved}", cpus * 1024);
+        let resources = format!(
+            "gpus:{gpus};cpus:{cpus};mem:{};disk:1000;ports:[31000-32000];cpus({role}):{reserved}",
+            cpus * 1024
+        );
         AgentSpec {
             resources: resources.parse::<Resources>().expect("the text is well formed")
                 + &storage_pool(self.0.random_range(0..=2) * 200),
@@ -129,7 +132,7 @@ impl Dice {
 
     /// Services are small enough to leave room for every job, so all jobs must finish.
     fn framework(&mut self, number: usize) -> FrameworkPlan {
-        let habit = match if number == 0 { 0 } else { self.0.random_range(0..5) } {
+        let mut habit = match if number == 0 { 0 } else { self.0.random_range(0..5) } {
             0..=2 => {
                 let count = self.0.random_range(10..=60_u32);
                 let (every, longest) =
@@ -146,9 +149,18 @@ impl Dice {
         };
         let kinds = [ExecutorKind::Command, ExecutorKind::Default, ExecutorKind::Custom];
         let executor = kinds.choose(&mut self.0).copied().filter(|_| matches!(habit, Habit::Batch(_)));
+        let docker = executor != Some(ExecutorKind::Default) && self.0.random_bool(0.4);
+        // The GPUs of a running Docker container cannot change, so the tasks of an executor in one can have none.
+        if let Habit::Batch(Some(JobSource { needs, .. })) = &mut habit
+            && !(docker && executor == Some(ExecutorKind::Custom))
+            && self.0.random_bool(0.4)
+        {
+            *needs += &[("gpus", Scalar::whole(self.0.random_range(1..=2)))].into_iter().collect();
+        }
         let plan = FrameworkPlan::new(format!("framework{number}"), self.role(), habit);
         FrameworkPlan {
             executor: executor.unwrap_or_default(),
+            docker,
             health_check: [None, Some(HealthCheck::Command), Some(HealthCheck::Tcp)]
                 .choose(&mut self.0)
                 .copied()

@@ -26,6 +26,7 @@ pub enum Kind {
     StepFails,
     StepHangs,
     KillDuring,
+    EngineRestart,
     AgentRestart,
     MasterRestart,
     AgentCrash,
@@ -45,7 +46,7 @@ pub enum Kind {
 impl Kind {
     /// Those that need several masters. They are not among [`Kind::ALL`].
     pub const OF_ELECTIONS: [Self; 3] = [Self::SessionExpiry, Self::LeaderCutOff, Self::ZooKeeperOutage];
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 20] = [
         Self::Delay,
         Self::Cut,
         Self::Partition,
@@ -55,6 +56,7 @@ impl Kind {
         Self::StepFails,
         Self::StepHangs,
         Self::KillDuring,
+        Self::EngineRestart,
         Self::AgentRestart,
         Self::MasterRestart,
         Self::AgentCrash,
@@ -115,9 +117,9 @@ impl FaultPlan {
 
     fn strike(&self, random: &mut Random, agent: usize, frameworks: &[String]) -> Fault {
         let steps = if self.kind == Kind::KillDuring {
-            Step::LAUNCH.to_vec()
+            [&Step::LAUNCH[..], &Step::IN_DOCKER].concat()
         } else {
-            [&Step::LAUNCH[..], &Step::OTHERS].concat()
+            [&Step::LAUNCH[..], &Step::IN_DOCKER, &Step::OTHERS].concat()
         };
         let (lasting, step) =
             (self.lasting, self.step.or_else(|| steps.choose(random).copied()).unwrap_or(Step::Fetch));
@@ -134,6 +136,7 @@ impl FaultPlan {
             Kind::StepFails => Fault::StepFails { agent, step, lasting },
             Kind::StepHangs => Fault::StepHangs { agent, step, lasting },
             Kind::KillDuring => Fault::KillDuring { agent, step },
+            Kind::EngineRestart => Fault::EngineRestart { agent, lasting },
             Kind::AgentRestart => Fault::AgentRestart { agent, lasting },
             Kind::MasterRestart => Fault::MasterRestart { lasting },
             Kind::AgentCrash => {

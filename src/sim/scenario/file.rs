@@ -114,6 +114,7 @@ struct FrameworkEntry {
     hold: Option<Time>,
     tasks_per_offer: Option<std::num::NonZeroUsize>,
     executor: Option<ExecutorKind>,
+    docker: Option<bool>,
     health_check: Option<HealthCheck>,
     checkpoint: Option<bool>,
     partition_aware: Option<bool>,
@@ -281,6 +282,11 @@ impl FrameworkEntry {
             ("instances", self.instances.is_some(), self.habit == HabitName::Service),
             ("resources", self.resources.is_some(), self.jobs.is_some() || self.habit == HabitName::Service),
             ("executor", self.executor.is_some(), is_batch || self.habit == HabitName::Service),
+            (
+                "docker",
+                self.docker.is_some(),
+                self.executor != Some(ExecutorKind::Default) && (is_batch || self.habit == HabitName::Service),
+            ),
             ("health_check", self.health_check.is_some(), is_batch || self.habit == HabitName::Service),
             ("hold", self.hold.is_some(), self.habit == HabitName::Hoarder),
         ];
@@ -320,6 +326,7 @@ impl FrameworkEntry {
         let plan = FrameworkPlan::new(self.name.clone(), self.role.clone().unwrap_or(Role::DEFAULT), habit);
         Ok(FrameworkPlan {
             executor: self.executor.unwrap_or_default(),
+            docker: self.docker.unwrap_or_default(),
             health_check: self.health_check,
             checkpoint: self.checkpoint.unwrap_or(plan.checkpoint),
             partition_aware: self.partition_aware.unwrap_or(plan.partition_aware),

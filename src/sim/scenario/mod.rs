@@ -53,6 +53,8 @@ pub struct FrameworkPlan {
     pub failover_timeout: Duration,
     pub tasks_per_offer: usize,
     pub executor: ExecutorKind,
+    /// Its command tasks, or its custom executors, run in Docker.
+    pub docker: bool,
     pub health_check: Option<HealthCheck>,
 }
 
@@ -124,6 +126,7 @@ impl FrameworkPlan {
             failover_timeout,
             tasks_per_offer: usize::MAX,
             executor: ExecutorKind::Command,
+            docker: false,
             health_check: None,
         }
     }

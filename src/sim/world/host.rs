@@ -86,6 +86,10 @@ pub struct Remains {
     /// Who has made something for it: the provisioner, and isolators.
     pub parts: BTreeSet<&'static str>,
     pub process: Option<Rc<Process>>,
+    /// Those that it can open.
+    pub gpus: Vec<isolator::gpu::Device>,
+    /// The engine runs it, and signals go through that.
+    pub is_docker: bool,
     /// The folders of its volumes, and whether each is shared.
     pub volumes: Vec<(PathBuf, bool)>,
 }
@@ -223,8 +227,9 @@ impl Host {
         let Some(process) = self.process(id).filter(|process| process.status().is_none()) else { return false };
         self.check_volumes_of(id);
         process.has_started.set(true);
-        let granted = self.change(id, |remains| remains.granted.clone());
+        let (granted, is_docker) = self.change(id, |remains| (remains.granted.clone(), remains.is_docker));
         match &process.part {
+            Part::CommandTask if is_docker => self.load(id, granted),
             Part::CommandTask => self.load(id, granted - &agent::executor_allowance()),
             Part::Nested => self.load(id, granted),
             Part::Executor(key) if process.behaviour.is_executor => {
@@ -245,7 +250,13 @@ impl Host {
 
     /// The tasks that run in a container have come to use `load`, for which there must be room.
     pub fn load(&self, id: &ContainerId, load: Resources) {
-        self.change(id, |remains| remains.load = load);
+        let has_gpus = self.change(id, |remains| {
+            remains.load = load;
+            !remains.gpus.is_empty() || !remains.load.amount("gpus").is_zero()
+        });
+        if has_gpus {
+            self.check_gpus();
+        }
         let (containers, top) = (self.0.containers.borrow(), id.top());
         let running = || containers.iter().filter(|(_, remains)| remains.is_running());
         let (all, granted) = (running().map(|(_, remains)| &remains.load).sum(), &containers[&top].granted);
@@ -266,12 +277,19 @@ impl Host {
 
     pub fn terminate(&self, id: &ContainerId, grace: Duration) {
         match self.process(id) {
+            _ if self.refuses_signals(id) => {}
             Some(deaf) if deaf.behaviour.ignores_sigterm || self.0.deaf_to_sigterm.is_on() => {
                 deaf.end_at(time::deadline(grace), SIGKILL)
             }
             Some(process) => process.end_at(Instant::now(), SIGTERM),
             None => {}
         }
+    }
+
+    /// A supervisor respects the engine's refusal. It does without an engine that does not answer.
+    fn refuses_signals(&self, id: &ContainerId) -> bool {
+        self.0.containers.borrow().get(id).is_some_and(|remains| remains.is_docker)
+            && self.0.troubles.borrow().get(&Step::DockerKill).is_some_and(|trouble| trouble.failing.is_on())
     }
 
     pub fn release(&self, id: &ContainerId, part: &'static str) {

@@ -21,6 +21,7 @@ use provisioner::{ProvisionError, Rootfs};
 use super::host::{Host, ROOTFS, SIGKILL};
 use crate::sim::Step;
 
+/// Those that need no actor of their own.
 pub fn containerizer_parts(host: &Host) -> containerizer::Parts {
     let isolator = |name: &'static str| {
         (name.to_owned(), Box::new(FakeIsolator { host: host.clone(), name }) as Box<dyn Isolation>)
@@ -30,6 +31,7 @@ pub fn containerizer_parts(host: &Host) -> containerizer::Parts {
         fetcher: Rc::new(host.clone()),
         premises: Rc::new(host.clone()),
         isolators: vec![isolator("sim/cpu"), isolator("sim/mem")],
+        docker: None,
         root_filesystems: Box::new(host.clone()),
     }
 }
@@ -91,7 +93,14 @@ impl Launcher for Host {
     }
 
     fn fork(&self, id: &ContainerId, program: Program) -> HostStep<u32> {
-        self.step(Step::Fork, id, move |host, id| host.fork(id, &program))
+        self.step(Step::Fork, id, move |host, id| match program.remote {
+            Some(_) => containerizer::docker::UNSEEN,
+            None => host.fork(id, &program),
+        })
+    }
+
+    fn adopt(&self, id: &ContainerId, _: u32) -> HostStep<()> {
+        self.step(Step::Exec, id, |_, _| ())
     }
 
     fn exec(&self, id: &ContainerId) -> HostStep<()> {

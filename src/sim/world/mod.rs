@@ -3,8 +3,10 @@
 mod crashes;
 mod disk;
 mod election;
+mod engine;
 mod errands;
 mod executor;
+mod gpus;
 mod host;
 mod host_traits;
 mod network;
@@ -33,7 +35,9 @@ use self::crashes::Tripwire;
 use self::disk::Disk;
 use self::election::Election;
 pub use self::election::MAX_MASTERS;
+use self::engine::FakeEngine;
 use self::errands::{Desk, Errand};
+use self::gpus::FakeRegister;
 pub use self::host::{Host, Stored};
 use self::network::Path;
 use self::outage::Outage;
@@ -127,6 +131,8 @@ pub struct World {
 pub struct Machine {
     pub spec: AgentSpec,
     pub host: Host,
+    pub engine: FakeEngine,
+    pub gpu_holders: FakeRegister,
     pub disk: Disk,
     pub path: Path,
     running: RefCell<Option<(agent::Actors, Guard)>>,
@@ -154,8 +160,11 @@ impl World {
             longest_step: timing.longest_step,
             random: RefCell::new(Random::seed_from_u64(random.random())),
         });
-        let machine = |spec: AgentSpec| Machine {
-            host: Host::new(surroundings.clone(), spec.resources.clone()),
+        let with_host = |spec: AgentSpec| (Host::new(surroundings.clone(), spec.resources.clone()), spec);
+        let machine = |(host, spec): (Host, AgentSpec)| Machine {
+            engine: FakeEngine::new(host.clone()),
+            gpu_holders: FakeRegister::default(),
+            host,
             disk: Disk::new(timing.disk_sync),
             path: Path::new(timing.network, switchboard.clone(), outside.clone()),
             running: RefCell::new(None),
@@ -166,7 +175,7 @@ impl World {
             spec,
         };
         let world = Rc::new(Self {
-            machines: agents.into_iter().map(machine).collect(),
+            machines: agents.into_iter().map(with_host).map(machine).collect(),
             election: (masters > 1).then(|| Election::new(masters, timing.network, watch.clone())),
             watch,
             switchboard,
@@ -213,7 +222,8 @@ impl World {
     }
 
     async fn boot_agent(self: &Rc<Self>, number: usize) {
-        let Machine { spec, host, disk, path, running, tripwire, is_gone, .. } = &self.machines[number];
+        let Machine { spec, host, engine, gpu_holders, disk, path, running, tripwire, is_gone, .. } =
+            &self.machines[number];
         let config = agent::Config {
             address: address_of(number),
             hostname: self.hostname_of(number),
@@ -239,8 +249,12 @@ impl World {
         };
         let node = self.node(format!("agent{number}"));
         node.observe(tripwire.clone());
+        let (own_host, engine, gpu_holders) = (host.clone(), engine.clone(), gpu_holders.clone());
         let start = move || {
             parts.master = leader_dialer.map_or(parts.master, |make| make());
+            let gpus = gpu_holders.start_allocator(&node, &config.resources);
+            parts.containerizer.isolators.extend(gpus.clone().map(|allocator| gpus::isolator(allocator, own_host)));
+            parts.containerizer.docker = Some(engine.containerizer(gpus));
             Agent::spawn(&node, config, parts).expect("an agent restarts as it was")
         };
         let ((actors, halted), guard) = runtime::boot(start).await;
@@ -261,6 +275,7 @@ impl World {
             Fault::StepFails { agent, step, .. } => self.machines[agent].host.fail(step, until),
             Fault::StepHangs { agent, step, .. } => self.machines[agent].host.hang(step, until),
             Fault::KillDuring { agent, step } => self.machines[agent].host.kill_during(step),
+            Fault::EngineRestart { agent, .. } => self.machines[agent].engine.stop(until),
             Fault::AgentRestart { agent, .. } => self.crash_agent(agent, until),
             Fault::MasterRestart { .. } => self.crash_master(until),
             Fault::AgentCrash { agent, after, lasting } => {
@@ -295,6 +310,7 @@ impl World {
             machine.outage.end();
             machine.path.heal();
             machine.host.heal();
+            machine.engine.heal();
         }
     }
 

@@ -18,11 +18,13 @@ use process::time::FOREVER;
 use super::child;
 use super::family::{Birth, Family};
 use super::files::{Folders, Socket};
+use super::follower::Follower;
 use super::gate::Gate;
 use super::relay::Relay;
 use super::stdio;
 use super::wire::{self, AGENT_TIMEOUT, Assignment, Order, Status, VERSION};
-use crate::host::Heritage;
+use crate::docker::UNSEEN;
+use crate::host::{Heritage, Streams};
 use crate::premises::at_path;
 
 /// The `argv[0]` that makes the binary a supervisor.
@@ -47,15 +49,21 @@ pub fn main() -> ExitCode {
     if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
+/// What a supervisor has in its care.
+enum Ward {
+    /// Its own descendants, and the first one's gate until that is opened.
+    Family(Family, Option<Gate>),
+    Docker(Box<Follower>),
+}
+
 struct Supervisor {
     folders: Folders,
     heritage: Heritage,
-    family: Family,
+    ward: Ward,
     relay: Option<Relay>,
     listener: UnixListener,
     signals: SignalFd,
     agent: Option<UnixStream>,
-    gate: Option<Gate>,
     status: Status,
     is_released: bool,
     /// When SIGKILL is next due.
@@ -79,18 +87,23 @@ impl Supervisor {
         let (ends, mut relay) = stdio::open(&program).map_err(at_path(&program.sandbox))?;
         let has_door =
             relay.as_mut().map_or(Ok(false), |relay| relay.open_door(|| folders.listen(&id, Socket::Door)))?;
-        let (pid, gate) = child::fork(&program, ends)?;
-        folders.write_birth(&id, &Birth::of(&id, pid).map_err(io::Error::other)?)?;
+        let (pid, ward) = if let Some(remote) = program.remote.clone() {
+            let has_input = program.streams == Streams::Session || program.terminal.is_some();
+            (UNSEEN, Ward::Docker(Follower::attach(remote, ends, has_input)?.into()))
+        } else {
+            let (pid, gate) = child::fork(&program, ends)?;
+            folders.write_birth(&id, &Birth::of(&id, pid).map_err(io::Error::other)?)?;
+            (pid, Ward::Family(Family::new(program.setup.leash.clone()), Some(gate)))
+        };
         let papers = program.papers.clone();
         let mut supervisor = Self {
             folders,
-            family: Family::new(program.setup.leash.clone()),
+            ward,
             heritage: program.into_heritage(),
             relay,
             listener,
             signals,
             agent: None,
-            gate: Some(gate),
             status: Status { version: VERSION, pid: Some(pid), id, papers, has_door, ..Status::default() },
             is_released: false,
             kill_at: None,
@@ -129,13 +142,19 @@ impl Supervisor {
     /// Waits for something to happen, and deals with it.
     fn turn(&mut self) -> io::Result<()> {
         let due = [self.kill_at, self.orphaned_at].into_iter().flatten().min().filter(|_| !self.status.is_empty);
-        let due = due.into_iter().chain(self.relay.as_ref().and_then(Relay::due)).min();
+        let follower = match &self.ward {
+            Ward::Docker(follower) if !self.status.is_empty => Some(&**follower),
+            _ => None,
+        };
+        let others = [self.relay.as_ref().and_then(Relay::due), follower.and_then(Follower::due)];
+        let due = due.into_iter().chain(others.into_iter().flatten()).min();
         let wait = due.map(|due| due.saturating_duration_since(Instant::now()) + Duration::from_micros(999));
         let timeout = wait.map_or(PollTimeout::NONE, |wait| wait.try_into().unwrap_or(PollTimeout::MAX));
         let sources = [Some(self.signals.as_fd()), Some(self.listener.as_fd()), self.agent.as_ref().map(AsFd::as_fd)];
         let mut sources: Vec<_> =
             sources.into_iter().flatten().map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
         sources.extend(self.relay.iter().flat_map(Relay::interests));
+        sources.extend(follower.into_iter().flat_map(Follower::interests));
         match poll(&mut sources, timeout) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(error) => return Err(error.into()),
@@ -150,15 +169,29 @@ impl Supervisor {
         if called && let Ok((agent, _)) = self.listener.accept() {
             self.welcome(agent);
         }
-        if let Some(relay) = &mut self.relay {
-            relay.pump(self.status.is_empty);
-        }
+        self.pump();
         let now = Instant::now();
         if !self.status.is_empty && [self.kill_at, self.orphaned_at].into_iter().flatten().any(|due| due <= now) {
-            self.family.kill();
+            match &mut self.ward {
+                Ward::Family(family, _) => family.kill(),
+                Ward::Docker(follower) => follower.kill(),
+            }
             (self.kill_at, self.orphaned_at) = (Some(now + KILL_AGAIN), None);
         }
         Ok(())
+    }
+
+    fn pump(&mut self) {
+        if let (Ward::Docker(follower), false) = (&mut self.ward, self.status.is_empty)
+            && let Some(code) = follower.pump()
+        {
+            (self.status.exit, self.status.is_empty) = (code.map(|code| (code & 0xff) << 8), true);
+        }
+        let Some(relay) = &mut self.relay else { return };
+        relay.pump(self.status.is_empty);
+        if let (Ward::Docker(follower), true) = (&mut self.ward, self.status.has_started) {
+            relay.take_new_size().into_iter().for_each(|size| follower.resize(size));
+        }
     }
 
     fn take_signals(&mut self) -> io::Result<()> {
@@ -168,11 +201,12 @@ impl Supervisor {
             }
         }
         loop {
+            let Ward::Family(family, _) = &self.ward else { return Ok(()) };
             match child::reap_one() {
                 Ok(Some((pid, status))) if Some(pid) == self.status.pid => {
                     self.status.exit = Some(status);
                     // A container ends with its first process.
-                    self.family.kill_leashed();
+                    family.kill_leashed();
                     self.kill_in(Duration::ZERO);
                 }
                 Ok(Some(_)) => {}
@@ -186,23 +220,38 @@ impl Supervisor {
 
     fn take_order(&mut self) {
         match self.agent.as_mut().and_then(|agent| wire::read(agent).ok()) {
-            Some(Order::Exec) => self.status.has_started |= self.gate.take().is_some_and(|gate| gate.open().is_ok()),
+            Some(Order::Exec) => {
+                if let Ward::Family(_, gate) = &mut self.ward {
+                    self.status.has_started |= gate.take().is_some_and(|gate| gate.open().is_ok());
+                }
+            }
+            Some(Order::Adopt(pid)) => self.adopt(pid),
             Some(Order::Terminate { grace }) => self.terminate(grace),
             Some(Order::Kill) => self.kill_in(Duration::ZERO),
             Some(Order::Release) => self.is_released = true,
-            Some(Order::Signal(signal)) => {
-                let unreaped = self.status.pid.filter(|_| self.status.exit.is_none());
-                unreaped.into_iter().for_each(|pid| child::send_signal(pid, signal));
-            }
+            Some(Order::Signal(signal)) => match (&mut self.ward, self.status.pid) {
+                _ if self.status.exit.is_some() => {}
+                (Ward::Family(..), pid) => pid.into_iter().for_each(|pid| child::send_signal(pid, signal)),
+                (Ward::Docker(follower), _) => follower.signal(signal),
+            },
             Some(Order::Describe) if self.agent.as_mut().is_some_and(|to| wire::write(to, &self.heritage).is_ok()) => {}
             Some(Order::Describe) | None => self.lose_agent(),
         }
     }
 
+    /// Should we be killed, the next agent finds the process by its birth.
+    fn adopt(&mut self, pid: u32) {
+        let (Ward::Docker(follower), id) = (&mut self.ward, &self.status.id) else { return };
+        let birth = Birth::of(id, pid).ok().inspect(|birth| _ = self.folders.write_birth(id, birth));
+        (self.status.pid, self.status.has_started) = (Some(pid), follower.adopt(birth));
+    }
+
     /// A later call can only bring SIGKILL forward.
     fn terminate(&mut self, grace: Duration) {
-        if self.kill_at.is_none() {
-            self.family.terminate();
+        match &mut self.ward {
+            _ if self.kill_at.is_some() => {}
+            Ward::Family(family, _) => family.terminate(),
+            Ward::Docker(follower) => follower.terminate(),
         }
         self.kill_in(grace);
     }

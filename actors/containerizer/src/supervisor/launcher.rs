@@ -90,6 +90,15 @@ impl Supervisors {
         self.0.lines.borrow().get(id).cloned()
     }
 
+    fn start(&self, id: &ContainerId, order: &Order) -> HostStep<()> {
+        let line = self.line(id).inspect(|line| line.send(order));
+        async move {
+            let status = line.ok_or(io::ErrorKind::NotFound)?.until(|status| status.has_started).await;
+            if status.has_started { Ok(()) } else { Err(gone(status)) }
+        }
+        .boxed_local()
+    }
+
     /// Where the container's door is, if it has one.
     fn door(&self, id: &ContainerId) -> Result<Folders, AttachError> {
         let has_door = self.line(id).ok_or(AttachError::NotRunning)?.status.borrow().has_door;
@@ -221,12 +230,11 @@ impl Launcher for Supervisors {
     }
 
     fn exec(&self, id: &ContainerId) -> HostStep<()> {
-        let line = self.line(id).inspect(|line| line.send(&Order::Exec));
-        async move {
-            let status = line.ok_or(io::ErrorKind::NotFound)?.until(|status| status.has_started).await;
-            if status.has_started { Ok(()) } else { Err(gone(status)) }
-        }
-        .boxed_local()
+        self.start(id, &Order::Exec)
+    }
+
+    fn adopt(&self, id: &ContainerId, pid: u32) -> HostStep<()> {
+        self.start(id, &Order::Adopt(pid))
     }
 
     fn wait(&self, id: &ContainerId) -> LocalBoxFuture<'static, Option<ExitStatus>> {

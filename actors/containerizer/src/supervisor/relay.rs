@@ -15,7 +15,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::log::Log;
 use super::wire::{self, AGENT_TIMEOUT, Visit};
-use crate::host::{Input, Output};
+use crate::host::{Input, Output, WindowSize};
 
 pub const CHUNK: usize = 16 << 10;
 /// A pipe holds no more. Whatever writes on after that is no part of the container.
@@ -50,6 +50,7 @@ pub struct Relay {
     undelivered: Vec<u8>,
     /// The container's end of its terminal. Ours would report an end whenever the container had closed its own.
     terminal: Option<File>,
+    new_size: Option<WindowSize>,
     is_session: bool,
     awaits_reader: bool,
     door: Option<UnixListener>,
@@ -59,12 +60,19 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn new(sources: Vec<Source>, input: Option<File>, terminal: Option<File>, is_session: bool) -> Self {
+    pub fn new(
+        sources: Vec<Source>,
+        input: Option<File>,
+        terminal: Option<(File, WindowSize)>,
+        is_session: bool,
+    ) -> Self {
+        let (terminal, new_size) = terminal.unzip();
         Self {
             sources,
             input,
             undelivered: Vec::new(),
             terminal,
+            new_size,
             is_session,
             awaits_reader: is_session,
             door: None,
@@ -101,6 +109,11 @@ impl Relay {
     pub fn due(&self) -> Option<Instant> {
         let behind = self.readers.iter().filter(|reader| !self.is_session && !reader.unsent.is_empty());
         behind.map(|reader| reader.since + PATIENCE).min()
+    }
+
+    /// The terminal's size, if it has not been taken since it was set.
+    pub fn take_new_size(&mut self) -> Option<WindowSize> {
+        self.new_size.take()
     }
 
     /// Whether all output has gone where it was to go.
@@ -205,7 +218,10 @@ impl Relay {
         {
             match (wire::read(writer), &self.terminal) {
                 (Ok(Input::Data(data)), _) => self.undelivered = data,
-                (Ok(Input::Resize(size)), Some(terminal)) => super::stdio::resize(terminal, size),
+                (Ok(Input::Resize(size)), Some(terminal)) => {
+                    super::stdio::resize(terminal, size);
+                    self.new_size = Some(size);
+                }
                 (Ok(Input::End), None) => self.input = None,
                 (Ok(Input::Resize(_) | Input::End), _) => {}
                 (Err(_), _) => self.writer = None,
@@ -222,7 +238,7 @@ fn is_readable(socket: &UnixStream) -> bool {
 }
 
 /// Takes from `bytes` what there is room for.
-fn write_some(to: &mut impl Write, bytes: &mut Vec<u8>) -> io::Result<()> {
+pub fn write_some(to: &mut impl Write, bytes: &mut Vec<u8>) -> io::Result<()> {
     if bytes.is_empty() {
         return Ok(());
     }

@@ -8,6 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use nix::errno::Errno;
 use nix::fcntl::{F_SETFL, OFlag, fcntl};
+use nix::sys::termios::{self, SetArg};
 use nix::{libc, pty, unistd};
 
 use super::log::{self, Log};
@@ -35,6 +36,18 @@ impl Ends {
         Ok(())
     }
 
+    /// For the supervisor itself to use, with whether they are a terminal. That then passes all on as it is, because the
+    /// container has one of its own.
+    pub fn into_stand_in(self) -> io::Result<(bool, [File; 3])> {
+        if self.is_terminal {
+            let mut mode = termios::tcgetattr(&self.files[0])?;
+            termios::cfmakeraw(&mut mode);
+            termios::tcsetattr(&self.files[0], SetArg::TCSANOW, &mode)?;
+        }
+        self.files.iter().try_for_each(|file| rustix::io::ioctl_fionbio(file, true))?;
+        Ok((self.is_terminal, self.files))
+    }
+
     pub fn stderr(&self) -> &File {
         &self.files[2]
     }
@@ -57,7 +70,7 @@ pub fn open(program: &Program) -> io::Result<(Ends, Option<Relay>)> {
         log::open(&sandbox, "stderr", owner)?;
         let ends = Ends { files: [theirs.try_clone()?, theirs.try_clone()?, theirs.try_clone()?], is_terminal: true };
         let sources = vec![Source::new(ours.try_clone()?, Output::Stdout, log("stdout")?)];
-        return Ok((ends, Some(Relay::new(sources, Some(ours), Some(theirs), is_session))));
+        return Ok((ends, Some(Relay::new(sources, Some(ours), Some((theirs, size)), is_session))));
     }
     if !is_session && program.rotation.is_none() {
         let files = [null()?, log::open(&sandbox, "stdout", owner)?, log::open(&sandbox, "stderr", owner)?];

@@ -41,6 +41,8 @@ pub enum Order {
     Signal(i32),
     /// Answered with the container's `Heritage`, in place of a [`Status`]. Since version 2.
     Describe,
+    /// In place of `Exec`, for a supervisor that was given a `Remote`: the engine has started this process.
+    Adopt(u32),
 }
 
 /// The first message at the door, which is where clients attach. It is answered with whether there is room.

@@ -202,6 +202,7 @@ pub fn start(node: &Node, script: &[(&str, Act)]) -> (Host, Pid<Containerizer>) 
         premises: Rc::new(host.clone()),
         isolators: vec![isolator("a."), isolator("b.")],
         root_filesystems: Box::new(host.clone()),
+        docker: None,
     };
     node.observe(Rc::new(host.clone()));
     (host, Containerizer::spawn(node, Config::default(), parts))

@@ -64,18 +64,22 @@ impl Controller for Cpu {
         let cpus_soft_limit = Some(allotment.resources.amount("cpus").to_f64());
         let share = ResourceStatistics { cpus_soft_limit, ..ResourceStatistics::default() };
         let Some(limit) = self.limit(allotment) else { return Ok(share) };
-        let stat = cgroup.table("cpu.stat")?;
-        let count = |name| stat.get(name).map(|count| u32::try_from(*count).unwrap_or(u32::MAX));
-        let (throttled, per_second) = cgroup.pick(("throttled_time", 1e9), ("throttled_usec", 1e6));
         let all_cpus = || std::thread::available_parallelism().ok().map(|count| count.get() as f64);
-        Ok(ResourceStatistics {
-            cpus_limit: if limit.is_finite() { Some(limit) } else { all_cpus() },
-            cpus_nr_periods: count("nr_periods"),
-            cpus_nr_throttled: count("nr_throttled"),
-            cpus_throttled_time_secs: stat.get(throttled).map(|time| *time as f64 / per_second),
-            ..share
-        })
+        let cpus_limit = if limit.is_finite() { Some(limit) } else { all_cpus() };
+        Ok(ResourceStatistics { cpus_limit, cpus_soft_limit, ..throttling(cgroup)? })
     }
+}
+
+pub(super) fn throttling(cgroup: &Cgroup) -> Result<ResourceStatistics> {
+    let stat = cgroup.table("cpu.stat")?;
+    let count = |name| stat.get(name).map(|count| u32::try_from(*count).unwrap_or(u32::MAX));
+    let (throttled, per_second) = cgroup.pick(("throttled_time", 1e9), ("throttled_usec", 1e6));
+    Ok(ResourceStatistics {
+        cpus_nr_periods: count("nr_periods"),
+        cpus_nr_throttled: count("nr_throttled"),
+        cpus_throttled_time_secs: stat.get(throttled).map(|time| *time as f64 / per_second),
+        ..ResourceStatistics::default()
+    })
 }
 
 #[cfg(test)]

@@ -20,18 +20,24 @@ impl Controller for Accounting {
     const UNIFIED: Option<&str> = None;
 
     fn measure(&self, cgroup: &Cgroup, _: &Allotment) -> Result<ResourceStatistics> {
-        let stat = cgroup.table(cgroup.pick("cpuacct.stat", "cpu.stat"))?;
-        let per_second = cgroup.pick(procfs::ticks_per_second() as f64, 1e6);
-        let seconds = |name| stat.get(name).map(|time| *time as f64 / per_second);
         let count = |file| -> Result<_> {
             Ok(if self.counts_processes { cgroup.members(file)?.len().try_into().ok() } else { None })
         };
         Ok(ResourceStatistics {
-            cpus_user_time_secs: seconds(cgroup.pick("user", "user_usec")),
-            cpus_system_time_secs: seconds(cgroup.pick("system", "system_usec")),
             processes: count("cgroup.procs")?,
             threads: count(cgroup.pick("tasks", "cgroup.threads"))?,
-            ..ResourceStatistics::default()
+            ..times(cgroup)?
         })
     }
+}
+
+pub(super) fn times(cgroup: &Cgroup) -> Result<ResourceStatistics> {
+    let stat = cgroup.table(cgroup.pick("cpuacct.stat", "cpu.stat"))?;
+    let per_second = cgroup.pick(procfs::ticks_per_second() as f64, 1e6);
+    let seconds = |name| stat.get(name).map(|time| *time as f64 / per_second);
+    Ok(ResourceStatistics {
+        cpus_user_time_secs: seconds(cgroup.pick("user", "user_usec")),
+        cpus_system_time_secs: seconds(cgroup.pick("system", "system_usec")),
+        ..ResourceStatistics::default()
+    })
 }

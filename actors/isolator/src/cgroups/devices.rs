@@ -3,13 +3,15 @@
 use std::fmt;
 use std::os::fd::{AsFd, OwnedFd};
 
+use protocol::ContainerId;
 use rustix::fs::{major, minor};
 
 use super::{Allotment, Cgroup, Controlled, Controller, Hierarchy, leash};
 use crate::catalogue::Kind;
 use crate::error::{at_path, cannot};
+use crate::gpu::Device;
 use crate::linux::devices::Allowed;
-use crate::{Isolation, Result, Settings, sys};
+use crate::{Isolation, Result, Settings, Setup, sys};
 
 pub const KIND: Kind = Kind::new("cgroups/devices", create).brings(&[leash::NAME]);
 
@@ -28,6 +30,7 @@ struct Devices {
 }
 
 /// A number that is `None` matches any.
+#[derive(Clone)]
 struct Rule {
     is_block: bool,
     major: Option<u32>,
@@ -35,7 +38,14 @@ struct Rule {
     access: u8,
 }
 
-fn create(settings: &Settings) -> Result<Box<dyn Isolation>> {
+impl From<&Device> for Rule {
+    fn from(Device { number, .. }: &Device) -> Self {
+        Self { is_block: false, major: Some(major(*number)), minor: Some(minor(*number)), access: READ | WRITE }
+    }
+}
+
+/// What every container may do.
+fn common_rules(settings: &Settings) -> Result<Vec<Rule>> {
     // A node is of no use to whoever may not open it, so any may be made.
     let mut rules: Vec<_> =
         [false, true].map(|is_block| Rule { is_block, major: None, minor: None, access: MKNOD }).into();
@@ -54,9 +64,58 @@ fn create(settings: &Settings) -> Result<Box<dyn Isolation>> {
         minor: Some(minor(device.number)),
         access: MKNOD | if device.may_read { READ } else { 0 } | if device.may_write { WRITE } else { 0 },
     }));
+    Ok(rules)
+}
+
+fn create(settings: &Settings) -> Result<Box<dyn Isolation>> {
+    let rules = common_rules(settings)?;
     let is_unified = Hierarchy::for_controller(settings, Devices::LEGACY)?.root().is_unified();
-    let filter = is_unified.then(|| sys::load_device_filter(&compile(&rules))).transpose();
-    Controlled::boxed(settings, Devices { rules, filter: filter.map_err(cannot("load the device filter"))? })
+    // Every filter on the way down must agree, so this one leaves the GPUs to that of a `Turnstile`.
+    let gpus = settings.gpus.iter().flat_map(|pool| pool.inventory.gpus.iter().chain(&pool.inventory.controls));
+    let filter = is_unified.then(|| load(&rules, gpus)).transpose()?;
+    Controlled::boxed(settings, Devices { rules, filter })
+}
+
+fn load<'a>(rules: &[Rule], more: impl IntoIterator<Item = &'a Device>) -> Result<OwnedFd> {
+    let rules: Vec<_> = rules.iter().cloned().chain(more.into_iter().map(Rule::from)).collect();
+    sys::load_device_filter(&compile(&rules)).map_err(cannot("load the device filter"))
+}
+
+/// Opens and shuts devices for one container at a time, even for one that shares its parent's limits.
+pub struct Turnstile {
+    hierarchy: Hierarchy,
+    rules: Vec<Rule>,
+}
+
+impl Turnstile {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        Ok(Self { hierarchy: Hierarchy::for_controller(settings, Devices::LEGACY)?, rules: common_rules(settings)? })
+    }
+
+    /// It blocks. A device must be open for a parent before it can be for its children.
+    pub fn set(&self, container: &ContainerId, open: &[Device], shut: &[Device]) -> Result<()> {
+        let cgroup = self.hierarchy.of(container);
+        let home = cgroup.at(cgroup.home());
+        home.create()?;
+        if home.is_unified() {
+            let replaced = sys::replace_device_filter(load(&self.rules, open)?.as_fd(), home.open(".")?.as_fd());
+            return replaced.map_err(at_path("attach the device filter to", home.path()));
+        }
+        // What lies between a nested container and its parent does not follow the parent by itself.
+        let way = self.hierarchy.way_to(&home);
+        for cgroup in way.iter().skip(way.len().saturating_sub(if container.parent().is_some() { 2 } else { 1 })) {
+            open.iter().try_for_each(|device| cgroup.write("devices.allow", Rule::from(device)))?;
+        }
+        shut.iter().try_for_each(|device| home.write("devices.deny", Rule::from(device)))
+    }
+
+    /// In version 2 every container has a cgroup of its own anyway.
+    pub fn lead_to(&self, container: &ContainerId, setup: &mut Setup) {
+        if !self.hierarchy.root().is_unified() {
+            setup.cgroups.retain(|cgroup| !cgroup.starts_with(self.hierarchy.root().path()));
+            setup.cgroups.insert(self.hierarchy.of(container).home());
+        }
+    }
 }
 
 impl Controller for Devices {

@@ -5,6 +5,7 @@ pub mod cpu;
 pub mod cpuacct;
 pub mod cpuset;
 pub mod devices;
+pub mod foreign;
 pub mod leash;
 pub mod mem;
 mod oom;

@@ -120,6 +120,10 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
+    pub(crate) fn found_at(path: PathBuf, is_unified: bool) -> Self {
+        Self { path, is_unified }
+    }
+
     pub(crate) fn at(&self, path: PathBuf) -> Self {
         Self { path, is_unified: self.is_unified }
     }

@@ -105,6 +105,11 @@ pub fn check_container(container: &v1::ContainerInfo) -> Result<(), TaskError> {
         container.r#type() != v1::container_info::Type::Docker || container.docker.is_some(),
         "A container of type DOCKER needs 'docker'",
     )?;
+    let docker = container.docker.iter().filter(|_| container.r#type() == v1::container_info::Type::Docker);
+    require(
+        docker.flat_map(|docker| &docker.parameters).all(|parameter| parameter.key != "name"),
+        "Parameter in DockerInfo must not be 'name'",
+    )?;
     let sources = |volume: &v1::Volume| {
         [volume.host_path.is_some(), volume.image.is_some(), volume.source.is_some()]
             .into_iter()

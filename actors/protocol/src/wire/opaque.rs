@@ -41,6 +41,7 @@ stored_as_protobuf!(
     v1::KillPolicy,
     v1::Labels,
     v1::MachineId,
+    v1::NetworkInfo,
     v1::Resource,
     v1::TaskInfo,
     v1::TaskStatus,

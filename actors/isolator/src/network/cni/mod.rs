@@ -16,7 +16,7 @@ use process::{Map, Recipient, blocking};
 use protocol::ContainerId;
 use protocol::v1::{ContainerInfo, NetworkInfo, ResourceStatistics};
 
-pub use self::names::DefaultDns;
+pub use self::names::{DefaultDns, Dns};
 use self::network::Network;
 use self::plugins::Plugins;
 use self::record::{Folder, Record};

@@ -12,11 +12,13 @@ use crate::error::{at_path, refusal, unless_absent};
 
 pub const FILES: [&str; 3] = ["hostname", "hosts", "resolv.conf"];
 
-/// `--default_container_dns`, less what it says of Docker's networks.
+/// `--default_container_dns`.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct DefaultDns {
     #[serde(default)]
     mesos: Vec<NetworkDns>,
+    #[serde(default)]
+    docker: Vec<DockerDns>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -34,16 +36,38 @@ enum Mode {
     Cni,
 }
 
+#[derive(Clone, Debug, Deserialize)]
+struct DockerDns {
+    network_mode: DockerMode,
+    /// `None` is any network of a user's that has no entry of its own.
+    network_name: Option<String>,
+    dns: Dns,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum DockerMode {
+    Bridge,
+    User,
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Dns {
-    nameservers: Vec<String>,
+pub struct Dns {
+    pub nameservers: Vec<String>,
     domain: Option<String>,
-    search: Vec<String>,
-    options: Vec<String>,
+    pub search: Vec<String>,
+    pub options: Vec<String>,
 }
 
 impl DefaultDns {
+    /// For one of Docker's networks, by its name.
+    pub fn in_docker(&self, network: &str) -> Option<&Dns> {
+        let mode = if network == "bridge" { DockerMode::Bridge } else { DockerMode::User };
+        let entry = |name| self.docker.iter().find(|it| it.network_mode == mode && it.network_name.as_deref() == name);
+        entry(Some(network)).or_else(|| entry(None)).map(|entry| &entry.dns)
+    }
+
     /// What the network's plugins said comes first.
     fn of(&self, network: &Network) -> Option<Dns> {
         let told = network.result.as_ref().and_then(|result| Dns::deserialize(&result["dns"]).ok());
