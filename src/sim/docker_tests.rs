@@ -97,7 +97,7 @@ fn a_kill_that_never_ends_is_a_discarded_future() {
 #[test]
 fn a_gpu_task_launches_just_as_an_executors_task_ends_8038() {
     on_rig(async |rig| {
-        let resources = scalars(&[("gpus", 2.0)]);
+        let resources = scalars(&[("cpus", 1.0), ("gpus", 2.0)]);
         // "sleep 5"
         rig.launch("t", json!({"executor": custom("executor"), "data": "c2xlZXAgNQ==", "resources": resources})).await;
         rig.pass(4).await;
