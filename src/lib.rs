@@ -7,6 +7,7 @@ mod cli;
 pub mod client;
 mod daemon;
 mod http;
+mod libprocess;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod parsers;

@@ -11,8 +11,10 @@ use protocol::link::{ToAgent, ToMaster};
 use protocol::resources::{Format, parse_list};
 use protocol::wire::{Encoding, Shaped, recordio};
 use protocol::{Framework, Resources, Role, Task, v1};
+use tokio::io::BufReader;
 use tokio_util::codec::Decoder;
 
+use crate::libprocess;
 use crate::sim::workload::{Workload, parse_nodes};
 
 /// A parser under test.
@@ -26,13 +28,14 @@ pub struct Parser {
 }
 
 /// All of them.
-pub const PARSERS: [Parser; 6] = [
+pub const PARSERS: [Parser; 7] = [
     Parser { name: "resources", samples: || texts(&RESOURCES), check: resources },
     Parser { name: "recordio", samples: || texts(&["5\nhello0\n2\n\n\n"]), check: records },
     Parser { name: "json", samples: || texts(&CALLS).into_iter().flat_map(in_both_encodings).collect(), check: calls },
     Parser { name: "link", samples: link_samples, check: link },
     Parser { name: "checkpoints", samples: || vec![[b"runs/c\n", RUN].concat()], check: checkpoints },
     Parser { name: "workloads", samples: || texts(&WORKLOADS), check: workloads },
+    Parser { name: "libprocess", samples: || texts(&[MESSAGE]), check: messages },
 ];
 
 const RESOURCES: [&str; 2] = [
@@ -50,6 +53,7 @@ const WORKLOADS: [&str; 4] = [
     "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,qos,creation_time,deletion_time,scheduled_time\np,500,64,1,250,A|B,LS,0,9,1\n",
     "name,cpus,mem,gpus,model,count\nn,8,1024,1,A,3\n",
 ];
+const MESSAGE: &str = "POST /slave%281%29/m HTTP/1.1\r\nLibprocess-From: a@127.0.0.1:1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n0\r\n\r\n";
 const RUN: &[u8] = include_bytes!("../actors/agent/tests/first-release-run.msgpack");
 
 fn texts(texts: &[&str]) -> Vec<Vec<u8>> {
@@ -81,6 +85,20 @@ fn records(input: &[u8]) -> bool {
     let whole = read(usize::MAX);
     assert_eq!(whole, read(1));
     whole.is_some_and(|records| !records.is_empty())
+}
+
+/// How the bytes are cut into chunks changes nothing, and the accept loop sees a message where the reader does.
+fn messages(input: &[u8]) -> bool {
+    let read = |chunk_size: usize| {
+        let frame = libprocess::frame::read(&mut BufReader::with_capacity(chunk_size, input)).now_or_never()?.ok()?;
+        Some((frame.from, frame.to, frame.kind, frame.body.kept.ok()?.0))
+    };
+    let whole = read(input.len().max(1));
+    assert_eq!(whole, read(1));
+    whole.is_some_and(|(from, ..)| {
+        assert_eq!(libprocess::opens_with_message(input), Some(from.is_some()));
+        from.is_some()
+    })
 }
 
 fn in_both_encodings(json: Vec<u8>) -> [Vec<u8>; 2] {

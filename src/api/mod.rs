@@ -6,6 +6,7 @@ pub mod agent_state;
 mod agent_views;
 mod containers;
 mod daemon;
+mod drivers;
 mod events;
 mod executors;
 pub mod files;

@@ -18,6 +18,7 @@ use super::flags::{ApiFlags, CommandLine, LogFlags, NetworkFlags};
 use crate::client::Source;
 use crate::daemon::{self, AgentSite, FetcherFlags, ImageFlags, Instrumented, Listening, TraceFlags};
 use crate::http;
+use crate::libprocess::Port;
 use crate::security::AgentSecurityFlags;
 
 /// Run an agent, which runs tasks on this host
@@ -85,6 +86,9 @@ pub struct Args {
     /// How long a custom executor has to subscribe again after the agent has restarted
     #[arg(long, value_name = "DURATION", default_value = "2secs", value_parser = duration::parse_positive)]
     executor_reregistration_timeout: Duration,
+    /// How often in that time an executor on libmesos is called until it answers [default: once]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse_positive)]
+    executor_reregistration_retry_interval: Option<Duration>,
     /// How often a custom executor's stream has a heartbeat
     #[arg(long, value_name = "DURATION", default_value = "30mins", value_parser = duration::parse_positive)]
     http_heartbeat_interval: Duration,
@@ -143,10 +147,15 @@ pub fn main(mut args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
     let settings = args.api.settings(line, args.log.file("agent"))?;
     args.log.start("agent")?;
     let (gate, credential) = (args.security.gate()?, args.security.credential()?);
-    let config = agent::Config { notary: gate.notary(), ..config };
+    let mut config = agent::Config { notary: gate.notary(), ..config };
     daemon::run(async {
         let (stop, retirement) = (daemon::stop_requested()?, daemon::retirement_requested()?);
-        let Listening { listener, address, hostname } = args.network.endpoint(args.port).listen().await?;
+        let endpoint = args.network.endpoint(args.port);
+        // An executor could not listen on an address that is only advertised.
+        if endpoint.advertise_ip.is_some() {
+            config.environment.entry("LIBPROCESS_IP".to_owned()).or_insert(endpoint.bind.ip().to_string());
+        }
+        let Listening { listener, address, hostname } = endpoint.listen().await?;
         let site = AgentSite {
             runtime_dir,
             isolation: args.isolation,
@@ -166,7 +175,8 @@ pub fn main(mut args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
         tracing::info!("agent listening at {address}, with {resources}");
         let retiree = api.actors.agent.clone();
         process::detach(retirement.map(move |()| retiree.tell(agent::Retire)));
-        process::detach(http::serve_agent(listener, api, gate));
+        let drivers = Port::of_agent(api.clone(), &gate, address, args.executor_reregistration_retry_interval);
+        process::detach(http::serve_agent(listener, api, drivers, gate));
         tokio::select! {
             biased;
             Ok(outcome) = halted => {

@@ -11,6 +11,7 @@ use super::flags::LogFlags;
 use crate::daemon::guest::Guest;
 use crate::daemon::{self, Endpoint, Listening, TraceFlags};
 use crate::http;
+use crate::libprocess::Port;
 use crate::security::Gate;
 use crate::text::print_line;
 
@@ -46,14 +47,12 @@ pub fn main(args: Args) -> Result<ExitCode, Failure> {
         let listen = |port| Endpoint::at((Ipv4Addr::LOCALHOST, port).into()).listen();
         let Listening { listener, address: master, .. } = listen(args.port).await?;
         let mut cluster = Guest::start(master, args.trace)?;
-        process::detach(http::serve_master(listener, cluster.master.clone(), Gate::open("master")));
+        process::detach(http::serve_master(listener, master, cluster.master.clone(), Gate::open("master")));
         for _ in 0..args.agents {
             let Listening { listener, address, .. } = listen(0).await?;
-            process::detach(http::serve_agent(
-                listener,
-                cluster.add_agent(address, declared.clone())?,
-                Gate::open("agent"),
-            ));
+            let (api, gate) = (cluster.add_agent(address, declared.clone())?, Gate::open("agent"));
+            let drivers = Port::of_agent(api.clone(), &gate, address, None);
+            process::detach(http::serve_agent(listener, api, drivers, gate));
         }
         print_line(format!("The master is at {master}, and sandboxes are in {}. Try:", cluster.folder().display()))?;
         print_line(format!("  mesolith run --master {master} -- echo hello"))?;

@@ -95,7 +95,7 @@ pub fn main(args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
         let unused = args.election.warning(office.work_dir.as_deref());
         line.warnings.iter().chain(&unused).for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!("master listening at {address}");
-        process::detach(http::serve_master(listener, api, gate));
+        process::detach(http::serve_master(listener, address, api, gate));
         let outcome = tokio::select! {
             biased;
             () = stop => Ok(ExitCode::SUCCESS),

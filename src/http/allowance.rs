@@ -40,8 +40,9 @@ mod tests {
         let mut large = Allowance::default();
         large.grow(330 * MIB).unwrap();
         assert!(Allowance::default().grow(10 * MIB).is_err());
-        let medium: Vec<_> = (0..70).map(|_| Allowance::default()).map(|mut it| (it.grow(MIB).is_ok(), it)).collect();
-        assert!(medium.iter().all(|(is_taken, _)| *is_taken) && Allowance::default().grow(MIB).is_err());
+        let medium: Vec<_> = (0..71).map(|_| Allowance::default()).map(|mut it| (it.grow(MIB).is_ok(), it)).collect();
+        // The 70th fits only while no other test has a request under way.
+        assert!(medium[..69].iter().all(|(is_taken, _)| *is_taken) && !medium[70].0);
         assert!(Allowance::default().grow(1000).is_ok());
         drop((large, medium));
         assert!(Allowance::default().grow(300 * MIB).is_ok());

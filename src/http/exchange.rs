@@ -22,9 +22,9 @@ use super::routes::Outcome;
 use crate::api::{Answer, ApiError};
 
 /// The largest request body, in bytes.
-const MAX_BODY: usize = 64 << 20;
+pub const MAX_BODY: usize = 64 << 20;
 /// The most memory that a call may take once it is read.
-const MAX_WEIGHT: usize = 256 << 20;
+pub const MAX_WEIGHT: usize = 256 << 20;
 const MAX_OLDER_BODY: usize = 4 << 20;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -262,7 +262,7 @@ impl Exchange {
     }
 }
 
-async fn examine<T: Send + 'static>(body: Bytes, read: impl FnOnce(&[u8]) -> T + Send + 'static) -> T {
+pub async fn examine<T: Send + 'static>(body: Bytes, read: impl FnOnce(&[u8]) -> T + Send + 'static) -> T {
     if body.len() > LARGE_BODY { process::blocking(move || read(&body)).await } else { read(&body) }
 }
 

@@ -1,12 +1,12 @@
 //! The APIs over HTTP.
 
 mod agent;
-mod allowance;
+pub mod allowance;
 mod authentication;
 mod body;
 mod browsers;
 mod containers;
-mod exchange;
+pub mod exchange;
 mod files;
 mod impatient;
 pub mod link;

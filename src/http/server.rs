@@ -4,6 +4,7 @@
 
 use std::cell::Cell;
 use std::io::{self, Cursor};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use super::impatient::Impatient;
 use super::routes::{Router, Served};
 use super::{agent, browsers, link, master};
 use crate::api::{AgentApi, MasterApi};
+use crate::libprocess::{self, Port};
 use crate::security::Gate;
 use crate::security::tls::Stream;
 
@@ -33,21 +35,24 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
 const CROWDED: &str =
     "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: 20\r\n\r\ntoo many connections";
 
-pub async fn serve_master(listener: TcpListener, api: MasterApi, gate: Gate) {
+/// `address` is where others reach the listener.
+pub async fn serve_master(listener: TcpListener, address: SocketAddr, api: MasterApi, gate: Gate) {
     detach(api.history.clone().record(api.actors.master.clone()));
     let gate = Rc::new(gate);
     let (links, link_gate) = (api.clone(), gate.clone());
     let on_link = move |connection| detach(link::accept(connection, links.clone(), link_gate.clone()));
-    serve(listener, master::router(api), gate, Some(Rc::new(on_link))).await;
+    let drivers = Port::of_master(api.clone(), gate.clone(), address);
+    serve(listener, master::router(api), drivers, gate, Some(Rc::new(on_link))).await;
 }
 
-pub async fn serve_agent(listener: TcpListener, api: AgentApi, gate: Gate) {
-    serve(listener, agent::router(api), Rc::new(gate), None).await;
+pub async fn serve_agent(listener: TcpListener, api: AgentApi, drivers: Port, gate: Gate) {
+    serve(listener, agent::router(api), drivers, Rc::new(gate), None).await;
 }
 
 async fn serve<A: Served>(
     listener: TcpListener,
     router: Router<A>,
+    drivers: Port,
     gate: Rc<Gate>,
     on_link: Option<Rc<dyn Fn(Connection)>>,
 ) {
@@ -72,22 +77,25 @@ async fn serve<A: Served>(
             }
         };
         let (http, on_link, gate, served) = (http.clone(), on_link.clone(), gate.clone(), served.clone());
+        let drivers = drivers.clone();
         detach(async move {
-            let (is_link, mut connection) = match time::within(GREETING_TIMEOUT, sniff(stream, &gate)).await {
+            let (opening, mut connection) = match time::within(GREETING_TIMEOUT, sniff(stream, &gate)).await {
                 Ok(Ok(sniffed)) => sniffed,
                 Ok(Err(error)) => return tracing::debug!("{peer}: {error}"),
                 Err(_) => return,
             };
-            match on_link.filter(|_| is_link) {
+            match on_link.filter(|_| opening == Opening::Link) {
                 Some(on_link) => on_link(connection),
                 None if served.get() >= gate.max_connections => {
                     let _ = connection.write_all(CROWDED.as_bytes()).await.and(connection.shutdown().await);
                 }
                 None => {
                     served.update(|count| count + 1);
-                    http.call((connection, Some(peer)))
-                        .await
-                        .unwrap_or_else(|error| tracing::debug!("{peer}: {error}"));
+                    if opening == Opening::Message {
+                        drivers.serve(connection, peer.ip()).await;
+                    } else if let Err(error) = http.call((connection, Some(peer))).await {
+                        tracing::debug!("{peer}: {error}");
+                    }
                     served.update(|count| count - 1);
                 }
             }
@@ -117,15 +125,38 @@ fn warn_if_exposed(listener: &TcpListener, gate: &Gate) {
     }
 }
 
-/// Whether the connection starts with a request for an agent's link.
-async fn sniff(stream: TcpStream, gate: &Gate) -> io::Result<(bool, Connection)> {
+/// What a connection starts with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Opening {
+    /// A request for an agent's link.
+    Link,
+    /// A message of libprocess.
+    Message,
+    Request,
+}
+
+impl Opening {
+    /// `None` while it is too early to say.
+    fn of(seen: &[u8]) -> Option<Self> {
+        let link = format!("GET {} ", protocol::link::PATH);
+        if seen.starts_with(link.as_bytes()) {
+            return Some(Self::Link);
+        }
+        let is_message = libprocess::opens_with_message(seen).filter(|_| !link.as_bytes().starts_with(seen))?;
+        Some(if is_message { Self::Message } else { Self::Request })
+    }
+}
+
+async fn sniff(stream: TcpStream, gate: &Gate) -> io::Result<(Opening, Connection)> {
     stream.set_nodelay(true)?;
     let (mut reader, writer) = tokio::io::split(match &gate.tls {
         Some(tls) => tls.accept(stream).await?,
         None => Stream::Left(stream),
     });
-    let (request, mut seen) = (format!("GET {} ", protocol::link::PATH), Vec::with_capacity(1024));
-    while seen.len() < request.len() && request.as_bytes().starts_with(&seen) && reader.read_buf(&mut seen).await? > 0 {
-    }
-    Ok((seen.starts_with(request.as_bytes()), tokio::io::join(Cursor::new(seen).chain(reader), Impatient::new(writer))))
+    let mut seen = Vec::with_capacity(1024);
+    while Opening::of(&seen).is_none() && reader.read_buf(&mut seen).await? > 0 {}
+    Ok((
+        Opening::of(&seen).unwrap_or(Opening::Request),
+        tokio::io::join(Cursor::new(seen).chain(reader), Impatient::new(writer)),
+    ))
 }

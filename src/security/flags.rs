@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::ArgAction;
 use clap::builder::BoolishValueParser;
@@ -36,6 +37,9 @@ struct HttpFlags {
     /// How many HTTP connections are served at once. Agents' links do not count
     #[arg(long, value_name = "N", default_value_t = DEFAULT_MAX_CONNECTIONS)]
     max_connections: usize,
+    /// Refuse a libprocess message unless it comes from the address in its sender's pid
+    #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    require_peer_address_ip_match: bool,
 }
 
 impl HttpFlags {
@@ -49,6 +53,7 @@ impl HttpFlags {
             guarded: realms.into_iter().filter_map(|(realm, is_guarded)| is_guarded.then_some(realm)).collect(),
             tls: Settings::from_environment()?.acceptor()?,
             max_connections: self.max_connections,
+            requires_ip_match: self.require_peer_address_ip_match,
             hostnames: self.browser_hostnames.clone(),
             ..Gate::open(daemon)
         })
@@ -67,6 +72,9 @@ pub struct MasterSecurityFlags {
     /// Require frameworks that speak libprocess to authenticate
     #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
     authenticate_frameworks: bool,
+    /// How long such a framework may take to authenticate
+    #[arg(long, value_name = "DURATION", default_value = "15secs", value_parser = protocol::duration::parse_positive)]
+    authentication_v0_timeout: Duration,
     /// Admit only agents that have a --credential
     #[arg(long, value_name = "BOOL", default_value = "false", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
     authenticate_agents: bool,
@@ -80,6 +88,7 @@ impl MasterSecurityFlags {
             credentials: read("credentials", self.credentials.as_ref(), Credentials::read)?.unwrap_or_default(),
             requires_agents: self.authenticate_agents,
             requires_v0_frameworks: self.authenticate_frameworks,
+            v0_timeout: self.authentication_v0_timeout,
             ..self.http.gate("master", (Realm::Scheduler, self.authenticate_http_frameworks))?
         };
         let asks = !gate.guarded.is_empty() || gate.requires_agents || gate.requires_v0_frameworks;

@@ -1,6 +1,7 @@
 //! What a daemon asks of those who connect to it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
@@ -31,6 +32,10 @@ pub struct Gate {
     pub(super) token_key: Option<Arc<TokenKey>>,
     pub requires_agents: bool,
     pub requires_v0_frameworks: bool,
+    /// For a v0 framework to authenticate.
+    pub v0_timeout: Duration,
+    /// Whether a v0 message must come from the address in its sender's pid.
+    pub requires_ip_match: bool,
     pub tls: Option<Acceptor>,
     pub max_connections: usize,
     /// The names under which the daemon's own pages are known to be served, beside its addresses.
@@ -47,6 +52,8 @@ impl Gate {
             token_key: None,
             requires_agents: false,
             requires_v0_frameworks: false,
+            v0_timeout: Duration::from_secs(15),
+            requires_ip_match: false,
             tls: None,
             max_connections: DEFAULT_MAX_CONNECTIONS,
             hostnames: Vec::new(),

@@ -24,6 +24,7 @@ mod hollow;
 mod images;
 mod isolation;
 mod leaks;
+mod libprocess;
 mod limits;
 mod network;
 mod operator;

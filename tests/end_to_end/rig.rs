@@ -95,6 +95,8 @@ pub struct Cluster {
     pub agent: Option<Daemon>,
     /// The agent needs the same port after a restart. Ours is on another loopback address, so it stays ours meanwhile.
     agent_port: TcpListener,
+    /// Where the agent looks for the master, if not at its address.
+    masters: Option<String>,
     folder: TempDir,
 }
 
@@ -112,8 +114,16 @@ impl Cluster {
             .arg(folder.path().join("master"));
         prepare(&mut master);
         let (master, agent_port) = (Daemon::start(&mut master, ""), TcpListener::bind("127.0.0.2:0").unwrap());
-        let mut cluster = Self { master, agent: None, agent_port, folder };
+        let mut cluster = Self { master, agent: None, agent_port, masters: None, folder };
         cluster.start_agent_with(prepare);
+        cluster
+    }
+
+    /// With a master that leads those at the URL `masters`.
+    pub fn under(master: Daemon, masters: &str) -> Self {
+        let (agent_port, folder) = (TcpListener::bind("127.0.0.2:0").unwrap(), tempfile::tempdir().unwrap());
+        let mut cluster = Self { master, agent: None, agent_port, masters: Some(masters.to_owned()), folder };
+        cluster.start_agent();
         cluster
     }
 
@@ -137,7 +147,7 @@ impl Cluster {
         ]);
         agent.args([
             "--master",
-            &self.master.address,
+            self.masters.as_ref().unwrap_or(&self.master.address),
             "--port",
             &self.agent_port.local_addr().unwrap().port().to_string(),
         ]);

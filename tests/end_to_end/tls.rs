@@ -11,7 +11,7 @@ use crate::rig::{Cluster, mesolith};
 use crate::run::outcome;
 
 /// Adds `ca.crt`, and a `.crt` and `.key` for `good`, `expired`, `foreign` and `misnamed`.
-fn certify(folder: TempDir) -> TempDir {
+pub fn certify(folder: TempDir) -> TempDir {
     let authority = |name: &str| {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -36,7 +36,7 @@ fn certify(folder: TempDir) -> TempDir {
 }
 
 /// The variables of docs/security.md, with the certificate of that name.
-fn bearing<'a>(command: &'a mut Command, folder: &Path, name: &str) -> &'a mut Command {
+pub fn bearing<'a>(command: &'a mut Command, folder: &Path, name: &str) -> &'a mut Command {
     let lines = include_str!("../../docs/security.md").lines();
     let variables = lines.filter_map(|line| line.strip_prefix("export ")?.split_once('='));
     let own =

@@ -127,7 +127,7 @@ impl FrameworkView {
         Self {
             framework: state.framework.clone(),
             constraints: state.constraints.clone(),
-            pid: state.pid.clone(),
+            pid: state.pid().cloned(),
             active: state.is_active(),
             connected: state.is_connected(),
             recovered: matches!(state.presence, Presence::Recovered),

@@ -54,10 +54,10 @@ pub enum ToMaster {
     },
     /// From an executor to its framework. It may be lost.
     Message(ExecutorKey, #[serde(with = "serde_bytes")] Vec<u8>),
-    /// A scheduler has sent this straight to the agent. It comes back as a [`ToAgent::Message`] if `sender` is the
-    /// pid of the framework's own.
+    /// A scheduler has sent this straight to the agent. It comes back as a [`ToAgent::Message`] if `sender`, a
+    /// pid and a host, is the framework's own.
     DirectMessage {
-        sender: String,
+        sender: Box<(String, std::net::IpAddr)>,
         executor: ExecutorKey,
         #[serde(with = "serde_bytes")]
         data: Vec<u8>,

@@ -46,7 +46,6 @@ const MASTER: &[Group] = &[
         "the registry needs no initialising, and admits agents that it does not know",
         "log_auto_initialize=true registry_strict=false",
     ),
-    ignored("every handshake has a fixed deadline", "authentication_v0_timeout"),
     ignored("offers always go by dominant resource fairness", "role_sorter=drf user_sorter=drf framework_sorter=drf"),
     ignored(
         "what it configures is not supported",
@@ -67,8 +66,8 @@ const AGENT: &[Group] = &[
     ),
     ignored("command tasks and task groups have no executor process", "launcher_dir http_command_executor"),
     ignored(
-        "executors reach the agent only by HTTP on its port",
-        "executor_reregistration_retry_interval http_executor_domain_sockets=false domain_socket_location",
+        "executors reach the agent only on its port",
+        "http_executor_domain_sockets=false domain_socket_location",
     ),
     ignored("a nested container's sandbox goes with its executor's", "gc_non_executor_container_sandboxes=false"),
     ignored("URIs are not fetched through Hadoop", "hadoop_home"),

@@ -21,6 +21,8 @@ const FORMER_NAMES: [(&str, &str); 3] = [
     ("authenticate_http", "authenticate_http_readwrite"),
     ("executor_secret_key", "jwt_secret_key"),
 ];
+/// `LIBPROCESS_NAME` sets these, if nothing else does.
+const OF_LIBPROCESS: [&str; 5] = ["advertise_ip", "advertise_port", "ip", "port", "require_peer_address_ip_match"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum FlagError {
@@ -65,12 +67,17 @@ pub fn normalise(
     };
     let given = words.split_off(2).into_iter().map(|word| word.into_string().map_err(FlagError::NotText));
     let (mut flags, others) = daemon.read(given.collect::<Result<_, _>>()?)?;
-    for (variable, value) in environment {
-        let name = variable
-            .to_str()
-            .and_then(|variable| variable.strip_prefix("MESOS_"))
-            .map(|name| daemon.canonical(&name.to_lowercase()));
-        if let Some(name) = name.filter(|name| daemon.knows(name) && !flags.contains_key(name)) {
+    let environment: Vec<_> = environment.collect();
+    let prefixed = |prefix| {
+        let name = move |variable: &OsString| Some(variable.to_str()?.strip_prefix(prefix)?.to_lowercase());
+        environment.iter().filter_map(move |(variable, value)| Some((name(variable)?, value.clone())))
+    };
+    // Every task has LIBPROCESS_PORT=0, and a daemon that runs as one must keep its port.
+    let of_libprocess =
+        prefixed("LIBPROCESS_").filter(|(name, value)| OF_LIBPROCESS.contains(&&**name) && value != "0");
+    for (name, value) in prefixed("MESOS_").chain(of_libprocess) {
+        let name = daemon.canonical(&name);
+        if daemon.knows(&name) && !flags.contains_key(&name) {
             flags.insert(name, value.into_string().map_err(FlagError::NotText)?);
         }
     }
@@ -176,6 +183,13 @@ mod tests {
     fn the_command_line_wins_over_the_environment() {
         let environment = [("MESOS_PORT", "1"), ("MESOS_IP", "::1"), ("MESOS_NO_SUCH", "x"), ("MESOS_VERSION", "1.11")];
         assert_eq!(check("agent --port=2", &environment).unwrap().0, "--ip=::1 --port=2");
+        let environment = [
+            ("LIBPROCESS_IP", "::2"),
+            ("LIBPROCESS_PORT", "0"),
+            ("LIBPROCESS_ADVERTISE_PORT", "7"),
+            ("MESOS_IP", "::1"),
+        ];
+        assert_eq!(check("master", &environment).unwrap().0, "--advertise_port=7 --ip=::1");
     }
 
     #[test]

@@ -7,9 +7,10 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use rustls::ClientConfig;
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 use tokio_util::either::Either;
 
@@ -17,6 +18,8 @@ pub use self::settings::Settings;
 
 /// The first byte of a TLS connection.
 const HANDSHAKE: u8 = 0x16;
+/// A peer without TLS may take a handshake for the start of a request, and wait for more.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
@@ -52,15 +55,28 @@ impl Acceptor {
     }
 }
 
-/// Connects to a peer, with TLS if this process's environment asks for it.
+/// Connects to a peer, with TLS if this process's environment asks for it. If that also allows a downgrade, a peer
+/// that fails the handshake is tried again without.
 pub async fn connect(address: SocketAddr) -> io::Result<Stream> {
-    static CONFIG: LazyLock<Result<Option<Arc<ClientConfig>>, TlsError>> = LazyLock::new(|| {
+    type Secured = Option<(Arc<ClientConfig>, bool)>;
+    static CONFIG: LazyLock<Result<Secured, TlsError>> = LazyLock::new(|| {
         let settings = Settings::from_environment()?;
-        settings.is_enabled.then(|| settings.client().map(Arc::new)).transpose()
+        settings.is_enabled.then(|| Ok((Arc::new(settings.client()?), settings.admits_plain))).transpose()
     });
-    let config = CONFIG.as_ref().map_err(io::Error::other)?;
-    let stream = TcpStream::connect(address).await?;
-    stream.set_nodelay(true)?;
-    let Some(config) = config.clone() else { return Ok(Either::Left(stream)) };
-    Ok(Either::Right(Box::new(TlsConnector::from(config).connect(address.ip().into(), stream).await?.into())))
+    let Some((config, admits_plain)) = CONFIG.as_ref().map_err(io::Error::other)? else {
+        return connect_plain(address).await.map(Either::Left);
+    };
+    let handshake = TlsConnector::from(config.clone()).connect(address.ip().into(), connect_plain(address).await?);
+    match process::time::within(HANDSHAKE_TIMEOUT, handshake).await.map_err(io::Error::other).flatten() {
+        Err(_) if *admits_plain => connect_plain(address).await.map(Either::Left),
+        secured => Ok(Either::Right(Box::new(secured?.into()))),
+    }
+}
+
+async fn connect_plain(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // With no heartbeats, nothing else would notice a host that has vanished.
+    socket.set_keepalive(true)?;
+    socket.set_nodelay(true)?;
+    socket.connect(address).await
 }

@@ -22,7 +22,7 @@ const OLD_VERSIONS: [&str; 3] = ["ENABLE_SSL_V3", "ENABLE_TLS_V1_0", "ENABLE_TLS
 
 pub struct Settings {
     pub is_enabled: bool,
-    admits_plain: bool,
+    pub(super) admits_plain: bool,
     verifies_servers: bool,
     verifies_clients: bool,
     uses_reverse_names: bool,

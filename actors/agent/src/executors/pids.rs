@@ -1,5 +1,7 @@
 //! Executors that have a pid. Such a one does not look for a restarted agent: it waits to be called.
 
+use std::net::IpAddr;
+
 use process::link::{Link, Silence};
 use process::{Handle, Later, message};
 use protocol::link::ToMaster;
@@ -13,8 +15,8 @@ use crate::Agent;
 pub struct SubscribeFrom(pub String, pub SubscribeExecutor);
 /// The pids of those that have not subscribed since the agent started.
 pub struct GetAwaitedPids;
-/// For an executor, from the pid of one who says that it is the framework's scheduler.
-pub struct DirectMessage(pub String, pub ExecutorKey, pub Vec<u8>);
+/// For an executor, from the pid and the host of one who says that it is the framework's scheduler.
+pub struct DirectMessage(pub (String, IpAddr), pub ExecutorKey, pub Vec<u8>);
 
 message!(SubscribeFrom => Result<Link<Silence, Event>, ExecutorError>, about |it| tags!(it.1.0.0, it.1.0.1));
 message!(GetAwaitedPids => Vec<String>);
@@ -57,7 +59,9 @@ impl Handle<GetAwaitedPids> for Agent {
 impl Handle<DirectMessage> for Agent {
     fn handle(&mut self, DirectMessage(sender, executor, data): DirectMessage) {
         let is_here = self.executors.contains_key(&executor);
-        if !(is_here && self.session.send_unless_busy(ToMaster::DirectMessage { sender, executor, data })) {
+        if !(is_here
+            && self.session.send_unless_busy(ToMaster::DirectMessage { sender: Box::new(sender), executor, data }))
+        {
             self.counters.count("invalid_framework_messages");
         }
     }

@@ -34,8 +34,8 @@ const MAX_BACKLOG: usize = 100_000;
 pub struct FrameworkState {
     pub framework: Arc<Framework>,
     pub presence: Presence,
-    /// Of its latest scheduler, if that has one.
-    pub pid: Option<String>,
+    /// Of its latest scheduler, if that has a pid.
+    claim: Option<Claim>,
     /// Ends the wait for one that is known only from agents' reports.
     awaited: Option<Timer>,
     pub registered: Option<Timestamp>,
@@ -77,7 +77,7 @@ impl FrameworkState {
         Self {
             framework,
             presence: Presence::Recovered,
-            pid: None,
+            claim: None,
             awaited: None,
             registered: None,
             reregistered: None,

@@ -1,5 +1,7 @@
 //! Schedulers that have a pid: a name of their own, which lasts from one subscription to the next.
 
+use std::net::IpAddr;
+
 use allocator::messages::DeactivateFramework;
 use process::{Handle, message};
 use protocol::v1::scheduler::call;
@@ -12,6 +14,8 @@ use crate::Master;
 #[derive(Clone)]
 pub struct Claim {
     pub pid: String,
+    /// If it has authenticated, the addresses from which its pid is believed.
+    pub hosts: Option<[IpAddr; 2]>,
     /// Whether it takes the framework from another scheduler. One that only comes back must not undo a failover.
     pub takes_over: bool,
 }
@@ -24,9 +28,19 @@ pub struct Deactivate(pub FrameworkId, pub StreamId);
 message!(GetSchedulerPid => Option<String>, about |it| tags!(it.0));
 message!(Deactivate => Result<(), CallError>, about |it| tags!(it.0));
 
+impl Claim {
+    fn covers(&self, (pid, host): &(String, IpAddr)) -> bool {
+        self.pid == *pid && self.hosts.is_none_or(|hosts| hosts.contains(host))
+    }
+}
+
 impl FrameworkState {
+    pub fn pid(&self) -> Option<&String> {
+        self.claim.as_ref().map(|claim| &claim.pid)
+    }
+
     pub(super) fn is_held_by(&self, claim: &Claim) -> bool {
-        self.pid.as_ref() == Some(&claim.pid)
+        self.pid() == Some(&claim.pid)
     }
 
     pub(super) fn yields_to(&self, claim: &Claim) -> bool {
@@ -36,7 +50,7 @@ impl FrameworkState {
 
 impl Handle<GetSchedulerPid> for Master {
     fn handle(&mut self, GetSchedulerPid(id): GetSchedulerPid) -> Option<String> {
-        self.frameworks.get(&id)?.pid.clone()
+        self.frameworks.get(&id)?.pid().cloned()
     }
 }
 
@@ -60,9 +74,20 @@ impl Master {
     }
 
     /// An agent was handed this, and cannot tell whether `sender` is the framework's scheduler.
-    pub(crate) fn vouch_for_message(&mut self, agent_id: &AgentId, sender: &str, executor: ExecutorKey, data: Vec<u8>) {
+    pub(crate) fn vouch_for_message(
+        &mut self,
+        agent_id: &AgentId,
+        sender: &(String, IpAddr),
+        executor: ExecutorKey,
+        data: Vec<u8>,
+    ) {
         let (framework_id, executor_id) = executor;
-        if self.frameworks.get(&framework_id).and_then(|state| state.pid.as_deref()) != Some(sender) {
+        if !self
+            .frameworks
+            .get(&framework_id)
+            .and_then(|state| state.claim.as_ref())
+            .is_some_and(|it| it.covers(sender))
+        {
             return self.counters.count("invalid_framework_to_executor_messages");
         }
         self.message_to_executor(framework_id, call::Message { agent_id: agent_id.clone(), executor_id, data });

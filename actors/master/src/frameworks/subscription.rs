@@ -120,7 +120,7 @@ impl Master {
             state.send(error_event(TermsError::FailedOver.to_string()));
         }
         let remembers_offers = returning.is_some_and(|claim| !claim.takes_over);
-        state.pid = claim.map(|claim| claim.pid);
+        state.claim = claim;
         state.reregistered = state.registered.and(Some(now));
         state.registered.get_or_insert(now);
         state.awaited.take();
