@@ -6,6 +6,7 @@ mod api;
 mod cli;
 pub mod client;
 mod daemon;
+mod hollow;
 mod http;
 mod libprocess;
 #[cfg(any(test, feature = "fuzz"))]

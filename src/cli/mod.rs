@@ -5,6 +5,7 @@ mod cluster;
 mod completions;
 mod exec;
 mod flags;
+mod hollow_agents;
 mod leaks;
 mod local;
 mod login;
@@ -56,6 +57,7 @@ enum Command {
     Registry(registry::Args),
     #[command(flatten)]
     Cluster(Box<cluster::Command>),
+    HollowAgents(hollow_agents::Args),
     Completions(completions::Args),
     Master(Box<master::Args>),
     Agent(Box<agent::Args>),
@@ -122,6 +124,7 @@ fn execute() -> Result<ExitCode, Failure> {
         Command::Trace(args) => trace::main(args),
         Command::Top(args) => top::main(&args),
         Command::Why(args) => why::main(&args),
+        Command::HollowAgents(args) => hollow_agents::main(&args),
         Command::Leaks(args) => leaks::main(&args),
         Command::Registry(args) => registry::main(args),
         Command::Cluster(command) => cluster::main(*command),

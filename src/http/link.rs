@@ -136,7 +136,7 @@ impl Dialer<ToMaster, ToAgent> for MasterDialer {
 }
 
 /// A connection that is ready for frames. A credential that the master rejects gives `PermissionDenied`.
-async fn dial(http: &reqwest::Client, url: Url, credential: Option<&Credential>) -> io::Result<Upgraded> {
+pub async fn dial(http: &reqwest::Client, url: Url, credential: Option<&Credential>) -> io::Result<Upgraded> {
     let mut response = ask_for_link(http, url, credential).await?;
     if let Some(leader) = redirection(&response).filter(|_| response.status() == StatusCode::TEMPORARY_REDIRECT) {
         response = ask_for_link(http, leader, credential).await?;

@@ -21,6 +21,7 @@ mod fetcher;
 mod formats;
 mod gpus;
 mod hollow;
+mod hollow_agents;
 mod images;
 mod isolation;
 mod leaks;
