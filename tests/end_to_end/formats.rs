@@ -48,7 +48,11 @@ async fn checkpoints_of_the_first_format_are_taken_up() {
     let _agent =
         Daemon::start(agent(&cluster.master.address, &work_dir).arg("--log_dir").arg(&logs), "registered as agent");
     let log = fs::read_to_string(logs.join("mesolith-agent.log")).unwrap();
-    assert!(log.contains("registered as agent SAMPLE_ID") && !log.contains("dropping the checkpoint"), "{log}");
+    assert!(
+        log.contains("registered as agent 87dc13a9-1957-403f-9efc-33c782990f69-S0")
+            && !log.contains("dropping the checkpoint"),
+        "{log}"
+    );
     let state = async || cluster.master.post("/api/v1", json!({"type": "GET_STATE"})).await.1;
     until(async || {
         Some(state().await)
