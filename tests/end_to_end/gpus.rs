@@ -41,7 +41,16 @@ fn gpu_task(id: &str, gpus: f64, mut more: Value) -> Value {
     task(id, &format!("{}; {GATE}", probe()), more)
 }
 
-/// Waits for an offer of the whole agent but for one task's share, and returns its GPUs.
+/// A task may print before its launch is over, and a restart of the agent would then end it.
+async fn await_running(host: &mut Confined, ids: &[&str]) {
+    let mut left = ids.to_vec();
+    while !left.is_empty() {
+        let status = host.framework.status(|state| state == TaskState::TaskRunning).await;
+        left.retain(|id| *id != status.task_id.as_str());
+    }
+}
+
+/// The GPUs of the next offer that has at least so many cpus.
 async fn offered_gpus(host: &mut Confined, least_cpus: f64) -> f64 {
     let found = std::cell::Cell::new(0.0);
     host.accept(|offer| {
@@ -62,6 +71,7 @@ async fn tasks_in_both_containerizers_each_open_their_own_device_and_keep_it_thr
     let tasks =
         [("boxed", 1.0, boxed()), ("plain", 1.0, json!({})), ("boxed0", 0.0, boxed()), ("plain0", 0.0, json!({}))];
     host.launch(&tasks.map(|(id, gpus, more)| gpu_task(id, gpus, more))).await;
+    await_running(&mut host, &["boxed", "plain", "boxed0", "plain0"]).await;
     let (of_boxed, of_plain) = (host.first_words("boxed").await, host.first_words("plain").await);
     let mut both = [&*of_boxed, &of_plain];
     both.sort_unstable();
@@ -74,6 +84,7 @@ async fn tasks_in_both_containerizers_each_open_their_own_device_and_keep_it_thr
         host.restart_agent();
         host.release(old);
         host.launch(&[gpu_task(new, 1.0, more)]).await;
+        await_running(&mut host, &[new]).await;
         assert_eq!(host.first_words(new).await, expected);
     }
 }
