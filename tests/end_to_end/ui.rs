@@ -140,7 +140,7 @@ async fn the_master_relays_only_to_its_agents_and_never_as_a_page() {
     let file = download("stderr").await;
     assert_eq!(file.status(), 200);
     assert_eq!(file.headers()["content-type"], "application/octet-stream");
-    assert_eq!(file.headers()["content-disposition"], "attachment; filename=\"stderr\"");
+    assert_eq!(file.headers()["content-disposition"], "attachment; filename=stderr");
     assert_eq!(download("absent").await.status(), 404);
     assert_eq!(download("../../../../../../../../meta/agent.redb").await.status(), 400);
 
