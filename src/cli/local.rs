@@ -55,7 +55,7 @@ pub fn main(args: Args) -> Result<ExitCode, Failure> {
             process::detach(http::serve_agent(listener, api, drivers, gate));
         }
         print_line(format!("The master is at {master}, and sandboxes are in {}. Try:", cluster.folder().display()))?;
-        print_line(format!("  mesolith run --master {master} -- echo hello"))?;
+        print_line(format!("  mesolith run --master {master} -- echo hello\nor open http://{master}/ in a browser."))?;
         stop.await;
         cluster.stop().await?;
         Ok(ExitCode::SUCCESS)

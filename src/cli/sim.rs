@@ -152,7 +152,7 @@ impl Args {
         for scenario in &mut scenarios {
             scenario.load = self.load.unwrap_or(scenario.load);
             workload.iter().for_each(|workload| scenario.workload = workload.clone());
-            nodes.iter().for_each(|nodes| scenario.agents = nodes.clone());
+            nodes.iter().for_each(|nodes| scenario.replace_agents(nodes.clone()));
             if scenario.agents.is_empty() {
                 scenario.agents = scenario.workload.cluster.clone();
             }

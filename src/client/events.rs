@@ -26,7 +26,7 @@ impl OverHttp {
         let bytes = StreamReader::new(response.bytes_stream().map_err(io::Error::other));
         let events =
             FramedRead::new(bytes, recordio::Decoder).take_until(self.masters.replaced(&master)).map(move |record| {
-                let record = record.map_err(|error| unreachable(&master, &error))?;
+                let record = record.map_err(|_| Error::Disconnected)?;
                 ENCODING.decode::<Event>(&record).map_err(|error| unreachable(&master, &error))
             });
         let watched = stream::try_unfold((events.boxed(), time::FOREVER), |(mut events, patience)| async move {

@@ -37,7 +37,7 @@ const CROWDED: &str =
 
 /// `address` is where others reach the listener.
 pub async fn serve_master(listener: TcpListener, address: SocketAddr, api: MasterApi, gate: Gate) {
-    detach(api.history.clone().record(api.actors.master.clone()));
+    detach(api.history.clone().record(api.actors.master.clone(), api.leadership.clone()));
     let gate = Rc::new(gate);
     let (links, link_gate) = (api.clone(), gate.clone());
     let on_link = move |connection| detach(link::accept(connection, links.clone(), link_gate.clone()));

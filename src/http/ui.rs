@@ -116,7 +116,7 @@ struct RelayQuery {
     tail: Option<String>,
 }
 
-/// The master's ACLs apply, and then the agent's. The media type is ours to say, so no agent can put a page on our site.
+/// The master's ACLs apply, and then the agent's. We name the media type, so no agent can put a page on our site.
 pub async fn relay(api: &MasterApi, exchange: Exchange) -> Outcome {
     let RelayQuery { route: wanted, path, cursor, tail } = exchange.query()?;
     let (route, is_in_sandbox, media_type) = match wanted {

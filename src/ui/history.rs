@@ -10,6 +10,7 @@ use process::Pid;
 use process::time::{self, Backoff};
 use protocol::Quantities;
 use protocol::authorization::Approver;
+use registrar::{Leadership, Standing};
 use serde::Serialize;
 
 use super::views::{Load, loads};
@@ -49,11 +50,14 @@ impl Sample {
 pub struct History(Arc<Mutex<VecDeque<Sample>>>);
 
 impl History {
-    /// Takes samples for as long as the master lives.
-    pub async fn record(self, master: Pid<Master>) {
+    /// Takes samples for as long as the master lives, while it leads.
+    pub async fn record(self, master: Pid<Master>, leadership: Leadership) {
         let mut pace = PACE;
         loop {
             time::sleep(pace.next_delay()).await;
+            if !matches!(leadership.standing(), Standing::Leader) {
+                continue;
+            }
             let Ok(snapshot) = master.ask(GetSnapshot).await else { return };
             self.add(process::blocking(move || Sample::of(&Sight::new(snapshot, Approver::default()))).await);
         }

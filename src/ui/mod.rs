@@ -41,7 +41,8 @@ const FILES: &[(&str, &str)] = embedded![
 
 /// Nothing inline and nothing from elsewhere. With trusted types, no script of ours can turn a string into markup.
 pub const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
 
 /// A file's media type and content.
 pub fn file(name: &str) -> Option<(&'static str, &'static str)> {

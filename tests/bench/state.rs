@@ -1,4 +1,5 @@
-//! Times `/state` on a master with 100,000 running tasks, and `/health` meanwhile. An argument sets the number of agents.
+//! Times `/state` on a master with 100,000 running tasks, `/health` meanwhile, and then the web UI's views.
+//! An argument sets the number of agents.
 
 #![allow(clippy::unwrap_used, clippy::disallowed_methods, reason = "this is a benchmark, on the real clock")]
 
@@ -41,4 +42,8 @@ async fn main() {
     let (times, sizes): (_, Vec<_>) = states.join().unwrap().into_iter().unzip();
     report(&format!("/state of {} tasks, {} MiB", agents * hollow::TASKS_PER_AGENT, sizes[0] >> 20), times);
     report("/health meanwhile", health);
+    for view in ["overview", "agents", "tasks", "tasks?search=host7+task&sort=id&offset=5000"] {
+        let path = format!("/mesolith/view/{view}");
+        report(&path, Vec::from_iter((0..ROUNDS).map(|_| get(&master.address, &path, 1 << 16).0)));
+    }
 }

@@ -159,7 +159,11 @@ async fn a_simulation_starts_from_the_saved_state() {
 #[test]
 fn bash_completes_commands_and_flags() {
     let script = r#"eval "$("$0" completions bash)"
-        try() { COMP_WORDS=(mesolith "$@") COMP_CWORD=$#; _mesolith mesolith "${!#}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}"; }
+        try() {
+            COMP_WORDS=(mesolith "$@") COMP_CWORD=$#
+            _mesolith mesolith "${!#}" "${COMP_WORDS[-2]}"
+            echo "${COMPREPLY[@]}"
+        }
         try tear; try quota set --gu"#;
     let (_, completed, error) = outcome(Command::new("bash").args(["-c", script, env!("CARGO_BIN_EXE_mesolith")]));
     assert_eq!(completed, "teardown\n--guarantee\n", "{error}");

@@ -8,6 +8,7 @@ use mesolith::client::{Client, Error};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
+use crate::browser::Browser;
 use crate::ensemble::ZooKeeper;
 use crate::registry::{SAMPLE, export, import, set_weight, weights};
 use crate::rig::{Daemon, Framework, PATIENCE, mesolith, signal, until, user};
@@ -137,4 +138,15 @@ async fn fifty_thousand_agents_move_into_zookeeper_and_out_again() {
     assert!(code == 1 && error.contains("masters are running"), "{error}");
     document["weights"]["later"] = json!(2.0);
     assert!(export(&["--zk", &url]) == document);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's zookeeper and chromium-driver"]
+async fn a_link_to_a_page_of_a_follower_opens_that_of_the_leader() {
+    let (zookeeper, folder, browser) = (ZooKeeper::start(), tempfile::tempdir().unwrap(), Browser::start().await);
+    let start = |ready| Daemon::start(&mut master(&zookeeper.url("/mesos"), folder.path()), ready);
+    let (leader, follower) = (start(ELECTED), start(FOLLOWING));
+    browser.open(&format!("http://{}/#/agents", follower.address)).await;
+    browser.sees(&["No agent has registered."]).await;
+    assert_eq!(browser.evaluate("location.host").await, leader.address.replace("127.0.0.1", "localhost"));
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::authentication::{MARKER, secrets};
 use crate::browser::{Browser, ENTER};
+use crate::hollow::crowded_master;
 use crate::rig::{Cluster, Framework, http, user};
 
 const SCRIPT: &str = "<script>alert(1)</script>";
@@ -91,7 +92,7 @@ async fn the_keyboard_finds_a_task_and_its_address_can_be_shared() {
 
     let home = format!("http://{}/", cluster.master.address);
     browser.open(&home).await;
-    browser.sees(&["Nothing needs attention"]).await;
+    browser.sees(&["1 agent · 1 framework"]).await;
     browser.press("gt").await;
     browser.sees(&["1–50 of 52"]).await;
     browser.open(&format!("{home}#/tasks?sort=id")).await;
@@ -188,4 +189,19 @@ async fn a_browser_reads_as_its_user_on_master_and_agent() {
     browser.follow("out").await;
     browser.sees(&[&format!("first {SCRIPT}")]).await;
     assert_eq!(browser.errors().await, [json!(null); 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's chromium-driver"]
+async fn a_page_of_a_hundred_thousand_tasks_loads_only_its_rows() {
+    let (master, browser) = (crowded_master(1000).await, Browser::start().await);
+    browser.open(&format!("http://{}/#/tasks?sort=-id", master.address)).await;
+    browser.sees(&["1–50 of 100,000", "task-99999", "task-99950"]).await;
+    browser.press("/host777 task-7775").await;
+    browser.sees(&["1–10 of 10", "task-77759"]).await;
+    browser.follow("Overview").await;
+    browser.sees(&["1,000 agents · 10 frameworks · 100,000 tasks", "10,000 of 64,000"]).await;
+    let sizes = "performance.getEntriesByType('resource').map(entry => entry.decodedBodySize)";
+    assert!(browser.evaluate(&format!("Math.max(...{sizes})")).await.as_u64().unwrap() < 50_000);
+    eprintln!("TIMES {}", browser.evaluate("performance.getEntriesByType('resource').filter(e=>e.name.includes('view/')).map(e=>[e.name.split('view/')[1],Math.round(e.duration),e.decodedBodySize])").await);
 }

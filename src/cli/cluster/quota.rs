@@ -61,7 +61,10 @@ pub async fn run(Args { change, output, master }: Args) -> Result<(), Failure> {
         let [guarantee, limit] = as_cells(quota);
         [role.to_string(), guarantee, limit]
     };
-    let object = |(role, quota): &(Role, Quota)| json!({"role": role, "guarantees": cells::object(quota.guarantees.iter()), "limits": cells::object(limits(quota))});
+    let object = |(role, quota): &(Role, Quota)| {
+        let (guarantees, limits) = (cells::object(quota.guarantees.iter()), cells::object(limits(quota)));
+        json!({"role": role, "guarantees": guarantees, "limits": limits})
+    };
     output.list(&Vec::from_iter(all(&client).await?), ["ROLE", "GUARANTEE", "LIMIT"], row, object)
 }
 

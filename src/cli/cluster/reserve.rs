@@ -114,7 +114,8 @@ fn list(agents: &[Agent], output: &Output) -> Result<(), Failure> {
         ["AGENT", "HOST", "ROLE", "KIND", "RESOURCES", "PRINCIPAL", "LABELS"],
         |(agent, Reservation { role, dynamic, principal, labels }, all)| {
             let kind = if *dynamic { "dynamic" } else { "static" };
-            let labels = labels.iter().flatten().map(|(key, value)| format!("{key}={}", value.as_deref().unwrap_or("")));
+            let labels =
+                labels.iter().flatten().map(|(key, value)| format!("{key}={}", value.as_deref().unwrap_or("")));
             let [principal, labels] =
                 [principal.clone().unwrap_or_default(), labels.collect::<Vec<_>>().join(",")].map(cells::or_nothing);
             let all = all.map_kinds(|kind| Kind::named(kind.name)).to_string();
@@ -122,7 +123,8 @@ fn list(agents: &[Agent], output: &Output) -> Result<(), Failure> {
         },
         |(agent, Reservation { role, dynamic, .. }, all)| {
             let resources: Vec<_> = all.to_wire(Format::Stack, None).iter().map(to_json_value).collect();
-            json!({"agent_id": agent.id, "hostname": agent.name, "role": role, "dynamic": dynamic, "resources": resources})
+            let choose::Names { id, name } = agent;
+            json!({"agent_id": id, "hostname": name, "role": role, "dynamic": dynamic, "resources": resources})
         },
     )
 }

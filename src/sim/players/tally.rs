@@ -37,7 +37,7 @@ pub struct Figures {
     in_use: BTreeMap<Role, Quantities>,
     all_in_use: Quantities,
     pub running: BTreeMap<Role, u64>,
-    queued: u64,
+    pub queued: u64,
     /// Fractions of the cluster, by resource.
     pub utilisation: BTreeMap<String, Series>,
     pub shares: BTreeMap<Role, Series>,

@@ -55,6 +55,7 @@ pub struct Jobs {
 pub struct Tasks {
     pub finished: u64,
     pub retried: u64,
+    pub waiting_at_end: u64,
 }
 
 #[derive(Default, Serialize)]
@@ -132,7 +133,11 @@ impl Outcome {
             cpu_seconds: figures.cpu_time as f64 / 1e6,
             makespan_seconds: figures.makespan.as_secs_f64(),
             jobs,
-            tasks: Tasks { finished: figures.tasks_finished, retried: figures.tasks_retried },
+            tasks: Tasks {
+                finished: figures.tasks_finished,
+                retried: figures.tasks_retried,
+                waiting_at_end: figures.queued,
+            },
             utilisation: history.utilisation.iter().map(|(name, series)| (name.clone(), series.mean())).collect(),
             roles: roles.collect(),
             faults: strikes,

@@ -47,6 +47,8 @@ pub fn rows(outcomes: &[Outcome]) -> Vec<Row> {
     }
     row("faults", &|run| unless_zero(run.faults.values().sum()));
     row("tasks retried", &|run| unless_zero(run.tasks.retried));
+    row("tasks running at the end", &|run| unless_zero(run.roles.values().map(|role| role.running_at_end).sum()));
+    row("tasks waiting at the end", &|run| unless_zero(run.tasks.waiting_at_end));
     row("violations", &|run| Some(run.violations.len().to_string()));
     rows
 }

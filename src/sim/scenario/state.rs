@@ -38,6 +38,8 @@ struct Agent {
     hostname: String,
     active: Option<bool>,
     #[serde(default)]
+    deactivated: bool,
+    #[serde(default)]
     attributes: BTreeMap<String, Value>,
     resources: Amounts,
     #[serde(default)]
@@ -89,6 +91,24 @@ impl Scenario {
         Self::parse_state(name, &read_text(path)?).map_err(InputError::of(path))
     }
 
+    /// A list of nodes says nothing of disk, or of a cluster's own kinds of resource, so a state's tasks do without.
+    pub fn replace_agents(&mut self, nodes: Vec<AgentSpec>) {
+        self.agents = nodes;
+        let mut dropped = BTreeSet::new();
+        for plan in &mut self.frameworks {
+            let Habit::Resident(residents) = &mut plan.habit else { continue };
+            for Resident { needs, .. } in &mut *residents {
+                let (kept, others): (Vec<_>, Vec<_>) =
+                    needs.iter().partition(|(name, _)| matches!(*name, "cpus" | "mem" | "gpus"));
+                dropped.extend(others.into_iter().map(|(name, _)| name.to_owned()));
+                *needs = kept.into_iter().collect();
+            }
+            residents.retain(|resident| !resident.needs.is_empty());
+        }
+        self.notes
+            .extend(dropped.iter().map(|name| format!("Nodes have no {name:?}, so the state's tasks asked for none.")));
+    }
+
     fn parse_state(name: String, text: &str) -> Result<Self, Flaw> {
         let no_state = |cause: &str| format!("this is not what a master's /state answers: {cause}");
         let state: State = serde_json::from_str(text).map_err(|error| (None, no_state(&error.to_string())))?;
@@ -101,7 +121,7 @@ impl Scenario {
             .map_err(|cause| (None, format!("the flag \"weights\": {cause}")))?;
 
         let (mut hosts, mut taken) = (BTreeMap::new(), BTreeSet::new());
-        for agent in agents.iter().filter(|agent| agent.active != Some(false)) {
+        for agent in agents.iter().filter(|agent| agent.active != Some(false) && !agent.deactivated) {
             let host = unique(&agent.hostname, &mut taken);
             scenario.agents.push(agent.spec(host.clone()));
             hosts.insert(agent.id.as_str(), host);
@@ -216,6 +236,22 @@ mod tests {
         assert_eq!(running(more), [("db".into(), 1), ("web".into(), 2)]);
         let larger = format!("{more}\n[[agents]]\nresources = 'cpus:5'");
         assert_eq!(running(&larger), [("*".into(), 5), ("db".into(), 1), ("web".into(), 2)]);
+    }
+
+    #[test]
+    fn on_other_nodes_tasks_need_no_disk_and_those_left_over_are_counted() {
+        let mut today = Scenario::parse_state("today".into(), &state().replace("\"gpus\":0", "\"disk\":9")).unwrap();
+        today.replace_agents(vec![AgentSpec {
+            resources: "cpus:5".parse().unwrap(),
+            attributes: Vec::new(),
+            hostname: None,
+        }]);
+        today.frameworks.retain(|plan| plan.role.as_str() == "web");
+        let too_large = Resident { host: None, needs: Quantities::from_iter([("cpus", Scalar::whole(6))]) };
+        today.frameworks.push(FrameworkPlan::new("big".into(), Role::DEFAULT, Habit::Resident(vec![too_large])));
+        let outcome = replay(&today, 0, None);
+        assert_eq!((outcome.roles["web"].running_at_end, outcome.tasks.waiting_at_end), (2, 1));
+        assert!(outcome.notes.iter().any(|note| note.contains("no \"disk\"")));
     }
 
     #[test]

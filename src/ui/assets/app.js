@@ -47,13 +47,21 @@ async function draw() {
   const page = PAGES.find(({ name }) => name === route.path[0]);
   const path = to(route.path);
   if (visit.path !== path) visit = { path, memory: new Map() };
-  patch(document.querySelector("header nav"), PAGES.map((each) => h("a", { href: each.href, "aria-current": each === page && "page" }, each.title)));
+  patch(
+    document.querySelector("header nav"),
+    PAGES.map((each) => h("a", { href: each.href, "aria-current": each === page && "page" }, each.title)),
+  );
 
   const [own, began, hash] = [++turn, performance.now(), location.hash];
   clearTimeout(timer);
   main.ariaBusy = shown.hash !== hash;
   const show = (route.path.length > 1 ? page?.one : page?.all) ?? nowhere;
-  const introduced = about ?? view("about").then((answer) => (about = answer), () => null);
+  const introduced =
+    about ??
+    view("about").then(
+      (answer) => (about = answer),
+      () => null,
+    );
   const [outcome] = await Promise.allSettled([show(route, visit.memory), introduced]);
   if (own !== turn) return;
 
@@ -80,10 +88,12 @@ function present({ value, reason }, path, hash) {
   shown = { path, hash, time: value && now() };
   if (isArrival && !main.contains(document.activeElement)) main.focus({ preventScroll: true });
   if (isArrival) scrollTo(0, 0);
-  const cluster = about?.cluster || "mesolith";
-  document.title = `${main.querySelector("h1").textContent} · ${cluster}`;
-  patch(document.querySelector("#cluster"), cluster);
-  patch(document.querySelector("footer"), about && [`mesolith ${about.version} · ${about.hostname} became leader `, ago(about.elected)]);
+  document.title = `${main.querySelector("h1").textContent} · ${about?.cluster || "mesolith"}`;
+  patch(document.querySelector("#cluster"), about?.cluster);
+  patch(
+    document.querySelector("footer"),
+    about && [`mesolith ${about.version} · ${about.hostname} became leader `, ago(about.elected)],
+  );
   dispatchEvent(new Event("drawn"));
 }
 
@@ -100,7 +110,10 @@ function keepTheme() {
   const root = document.documentElement.dataset;
   const isDark = () => (root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches);
   // Some browsers are set to refuse storage.
-  const stored = (use) => Promise.resolve().then(() => use(localStorage)).catch(() => {});
+  const stored = (use) =>
+    Promise.resolve()
+      .then(() => use(localStorage))
+      .catch(() => {});
   stored((storage) => storage.theme && (root.theme = storage.theme));
   document.querySelector("#theme").onclick = () => {
     root.theme = isDark() ? "light" : "dark";

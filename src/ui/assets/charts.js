@@ -7,20 +7,36 @@ const within = (fraction) => Math.min(Math.max(fraction || 0, 0), 1) * 100;
 
 // Parts are `[class, from, to]` and marks `[class, at]`, in fractions of the bar.
 export const bar = (parts, marks = []) =>
-  h("svg.bar", { "aria-hidden": "true" },
+  h(
+    "svg.bar",
+    { "aria-hidden": "true" },
     h("rect.track", { width: "100%", height: "100%" }),
-    parts.map(([name, from, to]) => h("rect", { class: name, x: `${within(from)}%`, width: `${within(to) - within(from)}%`, height: "100%" })),
-    marks.map(([name, at]) => h("line", { class: name, x1: `${within(at)}%`, x2: `${within(at)}%`, y1: "-30%", y2: "130%" })));
+    parts.map(([name, from, to]) =>
+      h("rect", { class: name, x: `${within(from)}%`, width: `${within(to) - within(from)}%`, height: "100%" }),
+    ),
+    marks.map(([name, at]) =>
+      h("line", { class: name, x1: `${within(at)}%`, x2: `${within(at)}%`, y1: "-30%", y2: "130%" }),
+    ),
+  );
 
 // How much of one resource is used, on offer and withheld.
 export function meter(name, row) {
-  const [total, used, offered, withheld] = ["total", "used", "offered", "withheld"].map((part) => row[part]?.[name] ?? 0);
+  const [total, used, offered, withheld] = ["total", "used", "offered", "withheld"].map(
+    (part) => row[part]?.[name] ?? 0,
+  );
   if (!total) return h("span.faint", "–");
   const title = `${amount(name, used)} used, ${amount(name, offered)} on offer, ${amount(name, withheld)} withheld`;
-  const parts = [["used", 0, used], ["offered", used, used + offered], ["withheld", total - withheld, total]];
-  return h("div.meter", { title },
+  const parts = [
+    ["used", 0, used],
+    ["offered", used, used + offered],
+    ["withheld", total - withheld, total],
+  ];
+  return h(
+    "div.meter",
+    { title },
     h("span", amount(name, used), h("span.faint", ` / ${amount(name, total)}`)),
-    bar(parts.map(([part, from, to]) => [part, from / total, to / total])));
+    bar(parts.map(([part, from, to]) => [part, from / total, to / total])),
+  );
 }
 
 // `layers` are `[class, a function of a sample]`, from back to front.
@@ -39,11 +55,18 @@ export function chart(title, samples, layers, describe) {
   };
   const label = `${title} since ${stamp(start)}. Now: ${describe(samples.at(-1))}`;
   return [
-    h("svg.chart", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": label },
-      layers.map(layer), samples.map(readout)),
+    h(
+      "svg.chart",
+      { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": label },
+      layers.map(layer),
+      samples.map(readout),
+    ),
     h("div.axis", h("span", stamp(start).slice(11)), h("span", "now")),
   ];
 }
 
 export const legend = (...entries) =>
-  h("div.legend", entries.map(([name, text]) => h("span", h("i.swatch", { class: name }), text)));
+  h(
+    "div.legend",
+    entries.map(([name, text]) => h("span", h("i.swatch", { class: name }), text)),
+  );

@@ -32,11 +32,25 @@ function moveBy(step) {
 // `pages` have a `key`, a `title` and an `href`.
 export function listenForKeys(pages) {
   const dialog = document.querySelector("dialog");
-  const entry = (keys, text) => h("div", h("dt", keys.map((key) => h("kbd", key))), h("dd", text));
+  const entry = (keys, text) =>
+    h(
+      "div",
+      h(
+        "dt",
+        keys.map((key) => h("kbd", key)),
+      ),
+      h("dd", text),
+    );
   patch(dialog, [
     h("h2", "Keys"),
-    h("dl", Object.entries(KEYS).map(([key, [text]]) => entry([key], text))),
-    h("dl", pages.map(({ key, title }) => entry(["g", key], title))),
+    h(
+      "dl",
+      Object.entries(KEYS).map(([key, [text]]) => entry([key], text)),
+    ),
+    h(
+      "dl",
+      pages.map(({ key, title }) => entry(["g", key], title)),
+    ),
     h("button", { type: "button", onclick: () => dialog.close() }, "Close"),
   ]);
   document.querySelector("#help").onclick = () => dialog.showModal();

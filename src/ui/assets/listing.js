@@ -21,8 +21,23 @@ export async function listing(name, columns, { within = {}, glimpse, hint, empty
     : note({ key: "empty", class: "card" }, search || state ? `No ${name} fit this search.` : empty);
   if (glimpse) return [rows, page.count > glimpse && note(`And ${number(page.count - glimpse)} more.`)];
   const narrowed = Object.entries(scope).map(([key, value]) =>
-    h("a.chip", { href: here({ [key]: null, offset: null }), "aria-current": "true", title: "Remove" }, `${key} ${value} ×`));
-  return [h("div.controls", { key: "controls" }, searchBox(name, search, hint), chips(page.states, state), narrowed, pager(page)), rows];
+    h(
+      "a.chip",
+      { href: here({ [key]: null, offset: null }), "aria-current": "true", title: "Remove" },
+      `${key} ${value} ×`,
+    ),
+  );
+  return [
+    h(
+      "div.controls",
+      { key: "controls" },
+      searchBox(name, search, hint),
+      chips(page.states, state),
+      narrowed,
+      pager(page),
+    ),
+    rows,
+  ];
 }
 
 function searchBox(name, value, hint) {
@@ -32,14 +47,25 @@ function searchBox(name, value, hint) {
     typing = setTimeout(() => dispatchEvent(new HashChangeEvent("hashchange")), TYPING_PAUSE);
   };
   const label = `Search ${name}`;
-  return h("input", { type: "search", value: value ?? "", oninput, placeholder: hint ?? label, "aria-label": label, spellcheck: "false" });
+  return h("input", {
+    type: "search",
+    value: value ?? "",
+    oninput,
+    placeholder: hint ?? label,
+    "aria-label": label,
+    spellcheck: "false",
+  });
 }
 
 function chips(counts, chosen = "") {
   const on = chosen.split(",").filter(Boolean);
   const chip = (state) => {
     const toggled = on.includes(state) ? on.filter((other) => other !== state) : [...on, state];
-    const props = { key: state, href: here({ state: toggled.join(), offset: null }), "aria-current": on.includes(state) && "true" };
+    const props = {
+      key: state,
+      href: here({ state: toggled.join(), offset: null }),
+      "aria-current": on.includes(state) && "true",
+    };
     return h("a.chip", props, h("i.dot", { class: toneOf(state) }), `${state} `, h("b", number(counts[state] ?? 0)));
   };
   return h("nav.chips", { "aria-label": "States" }, [...new Set([...Object.keys(counts), ...on])].sort().map(chip));
@@ -55,13 +81,20 @@ function sorter({ title, sort }, current) {
 
 function pager({ offset, limit, count, rows }) {
   const step = (rel, text, start, isPossible) =>
-    h("a.button", { rel, href: isPossible && here({ offset: start || null }), "aria-disabled": !isPossible && "true" }, text);
-  return h("nav.pager", { key: "pager", "aria-label": "Paging" },
+    h(
+      "a.button",
+      { rel, href: isPossible && here({ offset: start || null }), "aria-disabled": !isPossible && "true" },
+      text,
+    );
+  return h(
+    "nav.pager",
+    { key: "pager", "aria-label": "Paging" },
     count > 0 && h("span", `${number(offset + 1)}–${number(offset + rows.length)} of ${number(count)}`),
     count > limit && [
       step("prev", "Previous", Math.max(offset - limit, 0), offset > 0),
       step("next", "Next", offset + limit, offset + limit < count),
-    ]);
+    ],
+  );
 }
 
 export const amountColumn = (name, field) => ({
@@ -71,4 +104,9 @@ export const amountColumn = (name, field) => ({
   cell: (row) => (row[field][name] ? amount(name, row[field][name]) : h("span.faint", "–")),
 });
 
-export const countColumn = (title, field) => ({ title, sort: `-${field}`, class: "number", cell: (row) => number(row[field]) });
+export const countColumn = (title, field) => ({
+  title,
+  sort: `-${field}`,
+  class: "number",
+  cell: (row) => number(row[field]),
+});

@@ -2,8 +2,9 @@
 
 use master::snapshot::{AgentView, UnreachableView};
 use process::time::Timestamp;
+use protocol::resources::Kind;
 use protocol::v1::DrainState;
-use protocol::{AgentId, Quantities, attributes};
+use protocol::{AgentId, Quantities, Scalar, attributes};
 use serde_json::{Value, json};
 
 use super::listing::{self, Key, Row};
@@ -59,16 +60,22 @@ pub fn show(scene: &Scene<'_>, query: &Query) -> Result<Value, ApiError> {
     let row = rows(scene).find(|row| row.id == id).ok_or_else(|| ApiError::NotFound(format!("agent {id:?}")))?;
     let Some(view) = row.view else { return Ok(row.to_json()) };
     let (visible, domain) = (scene.sight.visible(&view.total), view.host.info.domain.as_ref());
+    let domain = domain.and_then(|domain| domain.fault_domain.as_ref());
     let reservations = visible.iter().filter_map(|resource| {
         let (kind, last) = (resource.kind(), resource.kind().reservations.last()?);
         let volume = kind.disk.as_ref().and_then(|disk| disk.persistence_id.as_ref());
-        let (name, amount) = (kind.name.as_str(), resource.amount().map(protocol::Scalar::to_f64));
-        let text = resource.to_string();
-        Some(json!({"role": last.role, "dynamic": last.dynamic, "volume": volume, "name": name, "amount": amount, "text": text}))
+        Some(json!({
+            "role": last.role,
+            "dynamic": last.dynamic,
+            "volume": volume,
+            "name": kind.name.as_str(),
+            "amount": resource.amount().map(Scalar::to_f64),
+            "text": resource.to_string(),
+        }))
     });
     let details = json!({
-        "all_resources": visible.map_kinds(|kind| protocol::resources::Kind::named(kind.name)).to_string(),
-        "domain": domain.and_then(|it| it.fault_domain.as_ref()).map(|it| format!("{} / {}", it.region.name, it.zone.name)),
+        "all_resources": visible.map_kinds(|kind| Kind::named(kind.name)).to_string(),
+        "domain": domain.map(|it| format!("{} / {}", it.region.name, it.zone.name)),
         "reregistered": view.reregistered.map(Timestamp::seconds),
         "reservations": reservations.collect::<Value>(),
     });

@@ -1,6 +1,6 @@
 //! The tree of roles.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use protocol::quota::Quota;
 use protocol::{Quantities, Role};
@@ -54,6 +54,10 @@ pub fn list(scene: &Scene<'_>, query: &Query) -> Result<Value, ApiError> {
     let mut competing = BTreeMap::<Option<Role>, f64>::new();
     for (role, _) in tree.iter().filter(|(_, subtree)| subtree.frameworks > 0) {
         *competing.entry(role.parent()).or_default() += weight(role);
+    }
+    // A role's own frameworks stand beside its children, with a weight of 1 between them.
+    for role in scene.snapshot.frameworks.iter().flat_map(|view| &view.framework.roles).collect::<BTreeSet<_>>() {
+        *competing.entry(Some(role.clone())).or_default() += 1.0;
     }
     let fair_share = |role: &Role| {
         let path = std::iter::successors(Some(role.clone()), Role::parent);

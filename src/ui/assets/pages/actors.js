@@ -21,7 +21,9 @@ export async function actors({ query: { agent } }, memory) {
   memory.set(key, now);
   const all = rates(before, now);
   const messages = all.flatMap((actor) => actor.messages).sort((a, b) => b.busy - a.busy || b.total - a.total);
-  const whose = about ? ["of the agent ", agentLink({ ...about, agent_id: agent })] : "of the master. Each agent's page leads to its own.";
+  const whose = about
+    ? ["of the agent ", agentLink({ ...about, agent_id: agent })]
+    : "of the master. Each agent's page leads to its own.";
   return [
     heading("Actors", h("span.faint", whose)),
     table(ACTOR_COLUMNS, all, { keyOf: ({ name }) => name }),

@@ -44,12 +44,22 @@ export async function agent({ path: [, id] }, memory) {
   const figure = (name) => agent.total[name] && h("div.card.figure", h("h3", TITLES[name] ?? name), meter(name, agent));
   const others = Object.keys(agent.total).filter((name) => !RESOURCES.includes(name));
   return [
-    heading(agent.host, badge(agent.state), agent.connected && h("a", { href: to(["actors"], { agent: id }) }, "Its actors"), key()),
+    heading(
+      agent.host,
+      badge(agent.state),
+      agent.connected && h("a", { href: to(["actors"], { agent: id }) }, "Its actors"),
+      key(),
+    ),
     h("div.figures", { key: "figures" }, [...RESOURCES, ...others].map(figure)),
     about(agent),
-    (leaks.error || leaks.value?.leaks.length > 0) && section("Leaks", once(leaks, (answer) => ledger(agent, answer))),
+    (leaks.error || leaks.value?.leaks.length > 0) &&
+      section(
+        "Leaks",
+        once(leaks, (answer) => ledger(agent, answer)),
+      ),
     pulls.value?.length > 0 && section("Images being pulled", table(PULL_COLUMNS, pulls.value)),
-    agent.reservations?.length > 0 && section("Reservations and volumes", table(RESERVATION_COLUMNS, agent.reservations)),
+    agent.reservations?.length > 0 &&
+      section("Reservations and volumes", table(RESERVATION_COLUMNS, agent.reservations)),
     offers && section("Offers", offers),
     section("Tasks", tasks),
   ];
@@ -67,7 +77,9 @@ function about(agent) {
     ["Withheld", amounts(agent.withheld)],
     ["Region and zone", agent.domain],
     ["Attributes", tags(agent.attributes.split(";"))],
-    isOutOfService ? ["To put it back", command("drain", agent.id, "--undo")] : ["To take it out", command("drain", agent.id)],
+    isOutOfService
+      ? ["To put it back", command`drain ${agent.id} --undo`]
+      : ["To take it out", command`drain ${agent.id}`],
   ]);
 }
 
@@ -75,7 +87,11 @@ const RESERVATION_COLUMNS = [
   { title: "Role", cell: ({ role }) => roleLink(role) },
   { title: "Kind", cell: ({ dynamic }) => (dynamic ? "dynamic" : "static") },
   { title: "Resource", cell: ({ name }) => name },
-  { title: "Amount", class: "number", cell: (row) => (row.amount ? amount(row.name, row.amount) : row.text.slice(row.text.lastIndexOf("):") + 2)) },
+  {
+    title: "Amount",
+    class: "number",
+    cell: (row) => (row.amount ? amount(row.name, row.amount) : row.text.slice(row.text.lastIndexOf("):") + 2)),
+  },
   { title: "Volume", class: "rest", cell: ({ volume }) => volume },
 ];
 

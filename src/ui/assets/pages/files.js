@@ -31,7 +31,8 @@ function list(task, parts, entries) {
     const href = toTask(task, "files", { [isFolder(entry) ? "folder" : "file"]: pathOf(entry) });
     return clipped(nameOf(entry), h("a.open", { href }, nameOf(entry), isFolder(entry) && "/"));
   };
-  const download = (entry) => !isFolder(entry) && h("a", { href: downloadAddress(siteOf(task, pathOf(entry))), download: "" }, "Download");
+  const download = (entry) =>
+    !isFolder(entry) && h("a", { href: downloadAddress(siteOf(task, pathOf(entry))), download: "" }, "Download");
   const columns = [
     { title: "Name", class: "rest", cell: link },
     { title: "Size", class: "number", cell: (entry) => !isFolder(entry) && bytes(entry.size) },

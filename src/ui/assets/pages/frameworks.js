@@ -11,7 +11,11 @@ import { taskListing } from "./tasks.js";
 const roles = (framework) => framework.roles.map((role) => h("span.spaced", roleLink(role)));
 
 export const frameworkColumns = [
-  { title: "Framework", sort: "name", cell: ({ id, name }) => clipped(id, h("a.open", { href: to(["frameworks", id]) }, name || id)) },
+  {
+    title: "Framework",
+    sort: "name",
+    cell: ({ id, name }) => clipped(id, h("a.open", { href: to(["frameworks", id]) }, name || id)),
+  },
   { title: "State", sort: "state", cell: ({ state }) => badge(state) },
   { title: "Roles", class: "rest", cell: (framework) => clipped(framework.roles.join(", "), roles(framework)) },
   { title: "Share", sort: "-share", cell: ({ share }) => h("div.share", bar([["used", 0, share]]), percent(share)) },
@@ -24,7 +28,10 @@ export const frameworkColumns = [
 
 export const frameworks = async () => [
   heading("Frameworks"),
-  await listing("frameworks", frameworkColumns, { hint: "Search names, ids, roles, users", empty: "No framework has subscribed." }),
+  await listing("frameworks", frameworkColumns, {
+    hint: "Search names, ids, roles, users",
+    empty: "No framework has subscribed.",
+  }),
 ];
 
 export async function framework({ path: [, id] }) {
@@ -52,27 +59,39 @@ export async function framework({ path: [, id] }) {
       ["Checkpoints", framework.checkpoint ? "yes" : "no"],
       ["Capabilities", tags(framework.capabilities)],
       ["Labels", labels(framework.labels)],
-      ["To remove it", !isRemoved && command("teardown", id)],
+      ["To remove it", !isRemoved && command`teardown ${id}`],
     ]),
     reasons && section("Why it is not offered more", reasons),
-    offers && section("Offers that it holds", offers, h("a.more", { href: to(["offers"], { framework: id }) }, "All its offers")),
+    offers &&
+      section(
+        "Offers that it holds",
+        offers,
+        h("a.more", { href: to(["offers"], { framework: id }) }, "All its offers"),
+      ),
     section("Tasks", tasks),
   ];
 }
 
 // The framework chooses this address, so it may be a `javascript:` one.
-const ownPage = (address) => /^https?:\/\//i.test(address) && h("a", { href: address, rel: "noreferrer" }, "Its own page");
+const ownPage = (address) =>
+  /^https?:\/\//i.test(address) && h("a", { href: address, rel: "noreferrer" }, "Its own page");
 
 function why({ agents, roles }) {
   const rows = Object.entries(roles).flatMap(([role, reasons]) => reasons.map((reason) => ({ role, ...reason })));
   if (!rows.length) return note({ class: "card" }, agents ? "It has no roles." : "The cluster has no agents.");
   const hosts = (row) => {
     const links = row.example_hosts.map((host) => h("a.spaced", { href: to(["agents"], { search: host }) }, host));
-    return [links, row.agents > links.length && h("span.faint.spaced", `and ${number(row.agents - links.length)} more`)];
+    return [
+      links,
+      row.agents > links.length && h("span.faint.spaced", `and ${number(row.agents - links.length)} more`),
+    ];
   };
   const columns = [
     { title: "Role", cell: ({ role }) => roleLink(role) },
-    { title: "On", cell: (row) => h("div.share", bar([["used", 0, row.agents / agents]]), counted(row.agents, "agent")) },
+    {
+      title: "On",
+      cell: (row) => h("div.share", bar([["used", 0, row.agents / agents]]), counted(row.agents, "agent")),
+    },
     { title: "What stands in the way", class: "prose", cell: ({ text }) => text },
     { title: "Such as", cell: hosts },
   ];

@@ -17,8 +17,11 @@ export async function log(task, name, memory) {
   const state = await aside(memory, path, (earlier) => readOn(site, earlier));
   const download = h("a.more", { href: downloadAddress(site), download: "" }, "Download");
   return once(state, (log) => {
-    const isBinary = log.pieces.some(({ text }) => text?.includes("\0"));
-    const remark = log.isCut ? "This is the end of it. More is in the file, and in any rotated ones beside it." : `${bytes(log.read)} so far.`;
+    // One stray byte must not hide a task's output.
+    const isBinary = !/^std(out|err)/.test(name) && log.pieces.some(({ text }) => text?.includes("\0"));
+    const remark = log.isCut
+      ? "Only the latest part is shown. The rest is in the download, and in any rotated files."
+      : `${bytes(log.read)} so far.`;
     return [
       h("div.controls", { key: "about" }, h("span.faint", isBinary ? "This file is not text." : remark), download),
       !isBinary && text(log, path),
@@ -30,7 +33,8 @@ function text(log, path) {
   if (!log.pieces.length) return note({ class: "card" }, "It is empty.");
   const onscroll = ({ target }) => (log.isFollowed = target.scrollHeight - target.scrollTop - target.clientHeight < 24);
   const after = (element) => log.isFollowed && (element.scrollTop = element.scrollHeight);
-  const piece = ({ key, text }) => (text === undefined ? h("mark", { key }, "Some output is left out here.") : h("span", { key }, text));
+  const piece = ({ key, text }) =>
+    text === undefined ? h("mark", { key }, "Some output is left out here.") : h("span", { key }, text);
   return h("pre.log.card", { key: path, tabindex: 0, onscroll, after }, log.pieces.map(piece));
 }
 

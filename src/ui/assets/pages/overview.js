@@ -32,23 +32,39 @@ export async function overview({ query }) {
     view("overview"),
     // A caller who may not see the cluster's metrics still sees the rest.
     view("history", { seconds: SPANS[span] }).catch(() => []),
-    listing("tasks", taskColumns("name", "cpus", "mem"), { within: { state: "failed,lost" }, glimpse: 5, empty: "The master remembers no failure." }),
+    listing("tasks", taskColumns("name", "cpus", "mem"), {
+      within: { state: "failed,lost" },
+      glimpse: 5,
+      empty: "The master remembers no failure.",
+    }),
     listing("frameworks", frameworkColumns, { within: { state: "active,inactive,disconnected" }, glimpse: 5 }),
   ]);
-  const spans = tabs("Time span", Object.keys(SPANS).map((each) => [each, here({ span: each }), each === span]));
+  const spans = tabs(
+    "Time span",
+    Object.keys(SPANS).map((each) => [each, here({ span: each }), each === span]),
+  );
   const key = legend(["used", "used"], ["offered", "on offer"], ["total", "total"]);
   return [
     heading("Overview", summary(cluster)),
     concerns(cluster),
     section("Use", charts(cluster, past), key, spans),
-    section("Latest failures", failures, h("a.more", { href: to(["tasks"], { state: "failed,lost" }) }, "All failures")),
+    section(
+      "Latest failures",
+      failures,
+      h("a.more", { href: to(["tasks"], { state: "failed,lost" }) }, "All failures"),
+    ),
     section("Largest frameworks", largest, h("a.more", { href: to(["frameworks"]) }, "All frameworks")),
   ];
 }
 
 function summary({ states, tasks, offers }) {
   const all = (table) => Object.values(states[table]).reduce((sum, count) => sum + count, 0);
-  const counts = [counted(all("agents"), "agent"), counted(all("frameworks"), "framework"), counted(tasks, "task"), counted(offers, "offer")];
+  const counts = [
+    counted(all("agents"), "agent"),
+    counted(all("frameworks"), "framework"),
+    counted(tasks, "task"),
+    counted(offers, "offer"),
+  ];
   return h("span.faint", counts.join(" · "));
 }
 
@@ -56,7 +72,11 @@ function concerns({ states, recent, agents_withholding: withholding }) {
   const link = (tone, href, text) => h("a.concern", { key: href, class: tone, href }, text);
   const links = CONCERNS.filter(([table, state]) => states[table][state]).map(([table, state, text, isPast]) => {
     const when = isPast ? ` in the last ${duration(recent)}` : "";
-    return link(toneOf(state), to([table], { state }), `${counted(states[table][state], table.slice(0, -1))} ${text}${when}`);
+    return link(
+      toneOf(state),
+      to([table], { state }),
+      `${counted(states[table][state], table.slice(0, -1))} ${text}${when}`,
+    );
   });
   if (withholding) links.push(link("warning", to(["leaks"]), `${counted(withholding, "agent")} withholding resources`));
   const content = links.length ? links : h("span.concern.good", "Nothing needs attention");
@@ -65,19 +85,43 @@ function concerns({ states, recent, agents_withholding: withholding }) {
 
 function charts(cluster, past) {
   const inOrder = (all) => RESOURCES.map((name) => all[name] ?? 0);
-  const present = { time: cluster.now, tasks: cluster.tasks, total: inOrder(cluster.total), used: inOrder(cluster.used), offered: inOrder(cluster.offered) };
+  const present = {
+    time: cluster.now,
+    tasks: cluster.tasks,
+    total: inOrder(cluster.total),
+    used: inOrder(cluster.used),
+    offered: inOrder(cluster.offered),
+  };
   const earlier = past.filter(({ time }) => time < present.time);
   const samples = [...(earlier.length ? earlier : [{ ...present, time: present.time - 1 }]), present];
   const card = (title, figure, detail, layers, describe) =>
-    h("div.card.figure", { key: title }, h("h3", title), h("p", h("b", figure), h("span.faint", detail)), chart(title, samples, layers, describe));
+    h(
+      "div.card.figure",
+      { key: title },
+      h("h3", title),
+      h("p", h("b", figure), h("span.faint", detail)),
+      chart(title, samples, layers, describe),
+    );
   const resource = (name, at) => {
     if (at > 1 && !samples.some(({ total }) => total[at])) return null;
-    const layers = [["total", (it) => it.total[at]], ["offered", (it) => it.used[at] + it.offered[at]], ["used", (it) => it.used[at]]];
+    const layers = [
+      ["total", (it) => it.total[at]],
+      ["offered", (it) => it.used[at] + it.offered[at]],
+      ["used", (it) => it.used[at]],
+    ];
     const usedOfTotal = ({ used, total }) => `${amount(name, used[at])} of ${amount(name, total[at])}`;
     const describe = (sample) => `${usedOfTotal(sample)} used, ${amount(name, sample.offered[at])} on offer`;
-    return card(TITLES[name], percent(present.used[at] / present.total[at] || 0), usedOfTotal(present), layers, describe);
+    return card(
+      TITLES[name],
+      percent(present.used[at] / present.total[at] || 0),
+      usedOfTotal(present),
+      layers,
+      describe,
+    );
   };
   const starting = `${number(cluster.states.tasks.starting ?? 0)} starting`;
-  const tasks = card("Tasks", number(cluster.tasks), starting, [["used", (it) => it.tasks]], (it) => counted(it.tasks, "task"));
+  const tasks = card("Tasks", number(cluster.tasks), starting, [["used", (it) => it.tasks]], (it) =>
+    counted(it.tasks, "task"),
+  );
   return h("div.figures", RESOURCES.map(resource), tasks);
 }
