@@ -101,8 +101,9 @@ mod tests {
             let used = [if step == 15_001 { 9.0 } else { 1.0 }, 0.0, 0.0, 0.0];
             history.add(Sample { time: f64::from(step * 10), total: [10.0, 0.0, 0.0, 0.0], used, ..Sample::default() });
         }
+        let kept = history.samples().len();
         let all = history.latest(u32::MAX);
-        assert_eq!((history.samples().len(), all.len(), history.latest(60).len()), (MOST_KEPT, MOST_SHOWN, 7));
+        assert_eq!((kept, all.len(), history.latest(60).len()), (MOST_KEPT, MOST_SHOWN, 7));
         assert_eq!(all.iter().map(Sample::pressure).fold(0.0, f64::max), 0.9);
     }
 }

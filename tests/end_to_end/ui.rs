@@ -203,5 +203,4 @@ async fn a_page_of_a_hundred_thousand_tasks_loads_only_its_rows() {
     browser.sees(&["1,000 agents · 10 frameworks · 100,000 tasks", "10,000 of 64,000"]).await;
     let sizes = "performance.getEntriesByType('resource').map(entry => entry.decodedBodySize)";
     assert!(browser.evaluate(&format!("Math.max(...{sizes})")).await.as_u64().unwrap() < 50_000);
-    eprintln!("TIMES {}", browser.evaluate("performance.getEntriesByType('resource').filter(e=>e.name.includes('view/')).map(e=>[e.name.split('view/')[1],Math.round(e.duration),e.decodedBodySize])").await);
 }
