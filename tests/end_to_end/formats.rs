@@ -1,15 +1,16 @@
-//! Work dirs that this release did not write: an earlier one's, a later one's, and Apache Mesos's.
+//! Work dirs that this release did not write: an earlier one's, a later one's, and Apache Mesos's. And one that is full.
 
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
 use flate2::read::GzDecoder;
+use mesolith::client::v1::TaskState;
 use serde_json::{Value, json};
 
-use crate::confined::shell;
+use crate::confined::{leave_the_host, shell};
 use crate::registry::{SAMPLE, export};
-use crate::rig::{Cluster, Daemon, mesolith, until};
+use crate::rig::{Cluster, Daemon, dies, mesolith, until};
 use crate::run::outcome;
 
 const REGISTRY: (&str, &[u8]) = ("meta/registry.redb", include_bytes!("../formats/registry-1.redb.gz"));
@@ -89,4 +90,26 @@ fn a_work_dir_of_a_later_release_or_of_apache_mesos_is_refused_untouched() {
         }
     }
     assert_eq!(contents(), before);
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_task_that_ends_on_a_full_disk_with_no_agent_keeps_its_exit_status() {
+    leave_the_host();
+    let mut cluster = Cluster::start();
+    let meta = cluster.path("agent/meta").display().to_string();
+    cluster.agent = None;
+    shell(&format!("cp -a {meta} /run/meta; mount -t tmpfs -o size=8m tmpfs {meta}; cp -a /run/meta/. {meta}"));
+    cluster.start_agent();
+    let mut framework = cluster.framework(true).await;
+    framework.launch("t", "until [ -e /run/go ]; do sleep 0.05; done; exit 7").await;
+    let task = framework.running().await;
+    cluster.agent = None;
+    shell(&format!("cat /dev/zero > {meta}/ballast || true; touch /run/go"));
+    dies(task).await;
+    until(async || cluster.path("agent/meta/exits").read_dir().unwrap().next()).await;
+    shell(&format!("rm {meta}/ballast"));
+    cluster.start_agent();
+    assert_eq!(framework.end().await, (TaskState::TaskFailed, "Command exited with status 7".to_owned()));
+    shell(&format!("umount --lazy {meta}"));
 }

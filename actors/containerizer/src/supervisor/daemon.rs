@@ -115,21 +115,31 @@ impl Supervisor {
 
     fn run(mut self) -> io::Result<()> {
         let progress = |status: &Status| (status.has_started, status.exit, status.is_empty);
-        while !self.may_leave() {
+        while !(self.may_leave() && self.leave_word()?) {
             let before = progress(&self.status);
             self.turn()?;
             if progress(&self.status) != before {
                 self.report();
             }
         }
+        self.folders.remove_runtime_files(&self.status.id);
+        Ok(())
+    }
+
+    /// Returns whether the status is safe. On a full disk it is not, and we stay to tell the next agent ourselves.
+    fn leave_word(&mut self) -> io::Result<bool> {
         self.relay.iter_mut().for_each(Relay::abandon);
         // No agent has stored the status, and the next one will want it.
         if !self.is_released && self.status.has_started && !self.heritage.orphan_limit.is_zero() {
             self.status.papers.iter_mut().for_each(|papers| papers.drop_secrets());
-            self.folders.write_exit(&self.status.id, &self.status)?;
+            match self.folders.write_exit(&self.status.id, &self.status) {
+                Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+                    return Ok(false);
+                }
+                written => written?,
+            }
         }
-        self.folders.remove_runtime_files(&self.status.id);
-        Ok(())
+        Ok(true)
     }
 
     /// The status of a nested or standalone container may be wanted for long. A file costs less than we do.
