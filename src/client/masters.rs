@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::pin::pin;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -69,7 +69,7 @@ fn is_at(master: &v1::MasterInfo, url: &Url) -> bool {
 pub struct Masters {
     pub source: Source,
     /// The last that answered, or that a follower named.
-    leader: Mutex<Option<Url>>,
+    leader: Arc<Mutex<Option<Url>>>,
 }
 
 /// What came of one try at a call.
@@ -81,7 +81,7 @@ enum Attempt {
 
 impl Masters {
     pub fn new(source: Source) -> Self {
-        Self { source, leader: Mutex::default() }
+        Self { source, leader: Arc::default() }
     }
 
     fn leader(&self) -> MutexGuard<'_, Option<Url>> {
@@ -159,18 +159,20 @@ impl Masters {
         }
     }
 
-    /// Resolves if ZooKeeper names another leader. One that is frozen or cut off would never say so itself.
+    /// Resolves, and forgets `master`, if ZooKeeper names another leader. One that is frozen would never say so itself.
     pub fn replaced(&self, master: &Url) -> impl Future<Output = ()> + Send + use<> {
         let zookeeper =
             if let Source::ZooKeeper { zookeeper, .. } = &self.source { Some(zookeeper.clone()) } else { None };
-        let master = master.clone();
+        let (master, remembered) = (master.clone(), self.leader.clone());
         async move {
             let Some(zookeeper) = zookeeper else { return pending().await };
             time::sleep(SUSPICIOUS).await;
+            let former = master.clone();
             zookeeper
                 .leaders()
-                .any(move |seen| ready(matches!(seen, Ok(Some(leader)) if !is_at(&leader, &master))))
+                .any(move |seen| ready(matches!(seen, Ok(Some(leader)) if !is_at(&leader, &former))))
                 .await;
+            remembered.lock().unwrap_or_else(PoisonError::into_inner).take_if(|leader| *leader == master);
         }
     }
 }

@@ -51,7 +51,10 @@ async fn a_follower_sends_everyone_to_the_leader_and_takes_over_when_that_stops(
 
     signal(leader.pid(), Signal::SIGTERM);
     assert!(leader.process.0.wait().unwrap().success());
-    assert_eq!(weights(&client).await, ["kept"]);
+    // The first call may go out on the connection that has just been closed, and is then not repeated.
+    set_weight(&client, "later").await.ok();
+    set_weight(&client, "later").await.unwrap();
+    assert_eq!(weights(&client).await, ["kept", "later"]);
     assert_eq!(outcome(mesolith().args(["run", "--master", &url, "--", "echo", "hello"])).1, "hello\n");
 }
 

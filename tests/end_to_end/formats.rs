@@ -107,7 +107,7 @@ async fn a_task_that_ends_on_a_full_disk_with_no_agent_keeps_its_exit_status() {
     cluster.agent = None;
     shell(&format!("cat /dev/zero > {meta}/ballast || true; touch /run/go"));
     dies(task).await;
-    until(async || cluster.path("agent/meta/exits").read_dir().unwrap().next()).await;
+    until(async || cluster.path("agent/meta/exits").read_dir().unwrap().flatten().next()).await;
     shell(&format!("rm {meta}/ballast"));
     cluster.start_agent();
     assert_eq!(framework.end().await, (TaskState::TaskFailed, "Command exited with status 7".to_owned()));
