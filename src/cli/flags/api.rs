@@ -59,7 +59,9 @@ fn read<T>(
     parse: fn(&str) -> serde_json::Result<T>,
 ) -> Result<Option<T>, FlagError> {
     let Some(value) = value else { return Ok(None) };
-    let text = if value.starts_with('/') { contents(flag, format!("file://{value}"))? } else { value.clone() };
+    // A file's content may start with a slash too, if someone has put a comment there.
+    let is_path = value.starts_with('/') && !value.contains('{');
+    let text = if is_path { contents(flag, format!("file://{value}"))? } else { value.clone() };
     parse(&text).map(Some).map_err(|cause| FlagError::Json { flag, cause })
 }
 
