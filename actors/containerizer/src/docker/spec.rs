@@ -201,7 +201,9 @@ impl Creation<'_> {
             push(&mut host["Binds"], format!("{paths}:{mode}{sharing}").into());
         } else {
             let mut mount = bind(&origin, &target, is_read_only);
-            mount["BindOptions"] = json!(is_bidirectional.then(|| json!({"Propagation": "rshared"})));
+            if is_bidirectional {
+                mount["BindOptions"] = json!({"Propagation": "rshared"});
+            }
             push(&mut host["Mounts"], mount);
         }
         Ok(())
