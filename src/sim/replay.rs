@@ -64,9 +64,16 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
         (&Habit::Stateful { every }, client) => {
             process::spawn(play_stateful(plan, every, client, Random::seed_from_u64(random.random())))
         }
-        (_, client) => process::spawn(
-            Player::new(plan, work, tally.clone(), is_alone, !faults.is_empty()).after(tenancy, delay).play(client),
-        ),
+        (habit, client) => {
+            // Offers that time out one by one can leave a hoarder with pieces that never add up to a job's needs.
+            let must_leave = scenario.must_finish && matches!(habit, Habit::Hoarder { .. });
+            let stay = last_submit.max(last_trouble(scenario, &faults));
+            let player = Player::new(plan, work, tally.clone(), is_alone, !faults.is_empty()).after(tenancy, delay);
+            process::spawn(async move {
+                let playing = player.play(client);
+                if must_leave { _ = time::within(stay, playing).await } else { playing.await }
+            })
+        }
     };
     let (remarks, heard) = std::sync::mpsc::channel();
     let note = move |remark| _ = remarks.send(remark);

@@ -21,7 +21,7 @@ fn a_daemon_that_cannot_start_says_why_in_one_line() {
         (format!("master {} --agent_removal_rate_limit=0/1mins", folder("m")), "such as 1/10mins"),
         (format!("master {} --recovery_agent_removal_limit=0.5", folder("m")), "from 0% to 100%"),
         (format!("{agent} {} --port=0", folder("agent")), "two cannot share a work dir"),
-        (format!("{agent} {} --port=0 --isolation=gpu/nvidia", folder("a")), "\"gpu/nvidia\" is not supported"),
+        (format!("{agent} {} --port=0 --isolation=disk/xfs", folder("a")), "\"disk/xfs\" is not supported"),
         (format!("{agent} {} --resources=cpus", folder("a")), "--resources: \"cpus\" is not of the form"),
     ] {
         let (code, _, error) = outcome(mesolith().args(line.split(' ')).arg("--ip=127.0.0.1"));

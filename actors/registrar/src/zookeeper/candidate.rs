@@ -95,7 +95,9 @@ impl Candidate {
                 outcome => return outcome,
             }
             self.leadership.follow(None);
+            // Either would keep the old session alive, and with it a znode that every candidate waits behind.
             self.ticket.take();
+            self.log.lock().await.take();
             time::sleep(PAUSE_AFTER_ERROR).await;
         }
     }

@@ -111,6 +111,19 @@ fn a_leader_that_does_not_know_of_its_end_is_waited_out_and_writes_nothing() {
 }
 
 #[test]
+fn a_successor_that_an_outage_interrupts_does_not_wait_behind_its_own_old_znode() {
+    with_servers(async |servers| {
+        let (_first, second) = (Master::start(&servers, 0).await, Master::start(&servers, 1).await);
+        servers.cut_off(0, time::deadline(HOUR));
+        servers.expire(0);
+        advance(SESSION_TIMEOUT / 2).await;
+        servers.go_down(time::deadline(6 * SESSION_TIMEOUT));
+        advance(10 * SESSION_TIMEOUT).await;
+        assert!(second.leads());
+    });
+}
+
+#[test]
 fn a_leader_whose_znode_is_deleted_is_fenced_though_its_session_lives() {
     with_servers(async |servers| {
         let (first, second) = (Master::start(&servers, 0).await, Master::start(&servers, 1).await);
