@@ -39,8 +39,7 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
     let mut random = Random::seed_from_u64(seed.rotate_left(32) ^ 0x5eed);
     let tally = Rc::new(Tally::new(scenario.agents.iter().map(|agent| agent.resources.quantities()).sum()));
     let Cast { frameworks, jobs, unplaceable, last_submit, longest_job } = Cast::of(scenario, &tally, &mut random);
-    let duration =
-        scenario.duration.or((jobs == 0 && scenario.workload.skipped.is_empty()).then_some(DEFAULT_DURATION));
+    let duration = duration_of(scenario, jobs);
     let horizon = duration.unwrap_or(last_submit + longest_job);
     let names: Vec<_> = frameworks.iter().map(|(plan, _)| plan.name.clone()).collect();
     let mut faults = draw_faults(scenario, &names, horizon, &mut random);
@@ -65,14 +64,9 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
             process::spawn(play_stateful(plan, every, client, Random::seed_from_u64(random.random())))
         }
         (habit, client) => {
-            // Offers that time out one by one can leave a hoarder with pieces that never add up to a job's needs.
-            let must_leave = scenario.must_finish && matches!(habit, Habit::Hoarder { .. });
-            let stay = last_submit.max(last_trouble(scenario, &faults));
+            let stay = stay_of(habit, scenario, last_submit.max(last_trouble(scenario, &faults)));
             let player = Player::new(plan, work, tally.clone(), is_alone, !faults.is_empty()).after(tenancy, delay);
-            process::spawn(async move {
-                let playing = player.play(client);
-                if must_leave { _ = time::within(stay, playing).await } else { playing.await }
-            })
+            process::spawn(play_for(stay, player.play(client)))
         }
     };
     let (remarks, heard) = std::sync::mpsc::channel();
@@ -131,6 +125,23 @@ async fn move_in(
     }
     tally.postpone(began.elapsed());
     (settled, began.elapsed())
+}
+
+/// Offers that time out one by one can leave a hoarder with pieces that never add up to a job's needs. So where every
+/// job must finish, it leaves once all else is `quiet`.
+fn stay_of(habit: &Habit, scenario: &Scenario, quiet: Duration) -> Option<Duration> {
+    (scenario.must_finish && matches!(habit, Habit::Hoarder { .. })).then_some(quiet)
+}
+
+async fn play_for(stay: Option<Duration>, playing: impl Future<Output = ()>) {
+    match stay {
+        Some(stay) => _ = time::within(stay, playing).await,
+        None => playing.await,
+    }
+}
+
+fn duration_of(scenario: &Scenario, jobs: u64) -> Option<Duration> {
+    scenario.duration.or((jobs == 0 && scenario.workload.skipped.is_empty()).then_some(DEFAULT_DURATION))
 }
 
 /// With what stands between each framework and most agents, as `mesolith why` would say it.
