@@ -45,12 +45,11 @@ async fn run(scenario: &Scenario, seed: u64, observer: Option<Rc<dyn Observer>>)
     let mut faults = draw_faults(scenario, &names, horizon, &mut random);
 
     let mut notes = [scenario.notes.clone(), scenario.workload.notes.clone()].concat();
-    let (master, agents, timing) = (scenario.master.clone(), scenario.agents.clone(), scenario.timing);
-    let mut blueprint =
-        Blueprint { master, masters: scenario.masters, agents, timing, observer, ..Blueprint::new(seed) };
+    let (master, agents, &Scenario { masters, timing, .. }) =
+        (scenario.master.clone(), scenario.agents.clone(), scenario);
+    let mut blueprint = Blueprint { master, masters, agents, timing, observer, ..Blueprint::new(seed) };
     if faults.is_empty() {
-        blueprint.master.agent_ping_timeout = QUIET_PING_INTERVAL;
-        blueprint.master.heartbeat_interval = QUIET_PING_INTERVAL;
+        [blueprint.master.agent_ping_timeout, blueprint.master.heartbeat_interval] = [QUIET_PING_INTERVAL; 2];
         notes.push("With no faults to detect, pings and heartbeats were sent only once a day.".to_owned());
     }
     let (world, is_alone) = (World::start(blueprint).await, frameworks.len() == 1);
