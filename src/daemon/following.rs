@@ -1,5 +1,7 @@
 //! An agent's way to whichever master leads.
 
+#![expect(clippy::disallowed_types, reason = "this never runs in a simulation")]
+
 use std::io;
 use std::pin::pin;
 use std::rc::Rc;

@@ -50,7 +50,8 @@ pub struct Container {
     pub docker: Option<Rc<Docker>>,
     pub reach: Cell<Reach>,
     pub is_standalone: bool,
-    state: watch::Sender<State>,
+    state: Cell<State>,
+    state_changed: Notify,
     /// Resolves when the launch stage that was last begun is over.
     stage: RefCell<Shared<LocalBoxFuture<'static, ()>>>,
     /// Cancelled when the destroy begins.
@@ -88,7 +89,8 @@ impl Container {
             docker,
             reach: Cell::default(),
             is_standalone,
-            state: watch::Sender::new(state),
+            state: Cell::new(state),
+            state_changed: Notify::new(),
             stage: RefCell::new(ready(()).boxed_local().shared()),
             doomed: CancellationToken::new(),
             started: Cell::new(None),
@@ -123,12 +125,14 @@ impl Container {
     }
 
     pub fn state(&self) -> State {
-        *self.state.borrow()
+        self.state.get()
     }
 
     /// Resolves once the container is in this state or a later one, as every container is in the end.
     pub async fn reached(&self, state: State) {
-        let _ = self.state.subscribe().wait_for(|now| *now >= state).await;
+        while self.state() < state {
+            self.state_changed.notified().await;
+        }
     }
 
     /// The only way in which the state changes. It fails once the destroy has begun.
@@ -137,7 +141,8 @@ impl Container {
             return Err(LaunchError::Destroyed);
         }
         debug_assert!(self.state() <= next);
-        self.state.send_replace(next);
+        self.state.set(next);
+        self.state_changed.notify_waiters();
         if next == State::Destroying {
             self.doomed.cancel();
         }

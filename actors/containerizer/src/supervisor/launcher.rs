@@ -1,5 +1,7 @@
 //! The launcher, POSIX or Linux: the agent's side of the supervisors.
 
+#![expect(clippy::disallowed_types, reason = "this never runs in a simulation")]
+
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use process::time::{self, Instant};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use super::ZooKeeper;
 use super::session::{Ensemble, Failure, Reply, Session, Watch, Write, Znode};
@@ -25,7 +25,7 @@ struct Shared {
     session_timeout: Duration,
     state: Mutex<State>,
     /// Rings whenever a session or an ephemeral znode comes or goes.
-    membership: watch::Sender<()>,
+    membership: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -62,7 +62,7 @@ struct Line {
 impl Servers {
     /// Also returns the servers' own work, which the caller has to run: without it no session times out.
     pub fn new(latency: Duration, session_timeout: Duration) -> (Self, impl Future<Output = ()>) {
-        let membership = watch::Sender::new(());
+        let membership = Arc::default();
         let servers = Self(Arc::new(Shared { latency, session_timeout, state: Mutex::default(), membership }));
         (servers.clone(), servers.time_sessions_out())
     }
@@ -101,7 +101,7 @@ impl Servers {
         let State { znodes, sessions, .. } = &mut *self.state();
         if sessions.extract_if(.., |_, pulse| is_over(pulse)).count() > 0 {
             znodes.retain(|_, stored| stored.owner.is_none_or(|owner| sessions.contains_key(&owner)));
-            self.0.membership.send_replace(());
+            self.0.membership.notify_waiters();
         }
     }
 
@@ -258,8 +258,7 @@ impl Session for Line {
 
     fn watch_children<'a>(&'a self, path: &'a str) -> Reply<'a, (Vec<String>, Watch)> {
         self.ask(|state| {
-            let mut membership = self.servers.0.membership.subscribe();
-            let changed = async move { _ = membership.changed().await };
+            let changed = self.servers.0.membership.clone().notified_owned();
             let names = if state.znodes.contains_key(path) { state.children(path)? } else { Vec::new() };
             Ok((names, changed.boxed()))
         })
@@ -269,7 +268,7 @@ impl Session for Line {
         self.ask(move |state| {
             let (number, znode) = (state.next_serial(), Znode { data: data.to_vec(), version: 0 });
             state.znodes.insert(format!("{prefix}{number:010}"), Stored { znode, owner: Some(self.id) });
-            self.servers.0.membership.send_replace(());
+            self.servers.0.membership.notify_waiters();
             Ok(number.into())
         })
     }
@@ -277,7 +276,7 @@ impl Session for Line {
     fn transact(&self, writes: Vec<Write>) -> Reply<'_, ()> {
         self.ask(|state| {
             if writes.iter().any(|write| matches!(write, Write::Delete { .. })) {
-                self.servers.0.membership.send_replace(());
+                self.servers.0.membership.notify_waiters();
             }
             state.transact(writes)
         })
