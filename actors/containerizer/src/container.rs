@@ -11,7 +11,7 @@ use isolator::{Limitation, Subject};
 use process::Timer;
 use process::trace::Tags;
 use protocol::{ContainerId, tags};
-use tokio::sync::{Mutex, OnceCell, SetOnce, watch};
+use tokio::sync::{Mutex, Notify, OnceCell, SetOnce};
 use tokio_util::sync::CancellationToken;
 
 use crate::docker::{Docker, Reach};
