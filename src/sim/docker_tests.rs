@@ -102,7 +102,8 @@ fn a_gpu_task_launches_just_as_an_executors_task_ends_8038() {
         rig.launch("t", json!({"executor": custom("executor"), "data": "c2xlZXAgNQ==", "resources": resources})).await;
         rig.pass(4).await;
         rig.world.inject(&Fault::StepHangs { agent: 0, step: Step::Devices, lasting: Duration::from_secs(6) });
-        rig.pass(2).await;
+        // The task's end waits a second for its executor's container to shrink.
+        rig.pass(3).await;
         rig.launch("next", boxed("true")).await;
         rig.pass(2).await;
         assert_eq!([rig.story("t"), rig.story("next")], ["RUNNING FINISHED", ""]);

@@ -229,3 +229,21 @@ fn a_check_that_cannot_be_run_fails_and_a_limit_of_no_time_is_none() {
         );
     });
 }
+
+#[test]
+fn a_message_to_a_framework_that_only_its_agent_has_told_of_is_dropped_9419() {
+    on_rig(async |rig| {
+        let _events = rig.play_executor().await;
+        rig.world.inject(&Fault::MasterRestart { lasting: SECOND });
+        advance(30 * SECOND).await;
+        let ids = json!({"framework_id": {"value": rig.scheduler.id()}, "executor_id": {"value": "e"}});
+        let call = executor::Call {
+            r#type: Some(executor::call::Type::Message.into()),
+            message: Some(executor::call::Message { data: b"anyone?".to_vec() }),
+            ..from_json_value(&ids).unwrap()
+        };
+        rig.agent().ask(ExecutorCall(call)).await.unwrap().unwrap();
+        advance(SECOND).await;
+        assert_eq!(rig.metric("master/invalid_executor_to_framework_messages").await, 1.0);
+    });
+}

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::operator::Subscriber;
-use crate::rig::{Cluster, Daemon, Framework, http, mesolith, until};
+use crate::rig::{Cluster, Daemon, Framework, mesolith, until};
 use crate::run::outcome;
 
 /// It is in the name of everything that only `admin` may see.
@@ -43,7 +43,14 @@ struct Guarded {
 }
 
 fn request(daemon: &Daemon, who: &str, method: Method, target: &str) -> RequestBuilder {
-    http().request(method, format!("http://{}{target}", daemon.address)).basic_auth(who, Some("secret"))
+    // A redirect is an answer of its own: where it leads has other rules.
+    let client =
+        transfer::web::direct_client().redirect(reqwest::redirect::Policy::none()).timeout(crate::rig::PATIENCE);
+    client
+        .build()
+        .unwrap()
+        .request(method, format!("http://{}{target}", daemon.address))
+        .basic_auth(who, Some("secret"))
 }
 
 async fn send(request: RequestBuilder) -> (u16, String) {

@@ -48,7 +48,8 @@ async fn checkpoints_of_the_first_format_are_taken_up() {
     unpack(CHECKPOINTS, &work_dir);
     let _agent =
         Daemon::start(agent(&cluster.master.address, &work_dir).arg("--log_dir").arg(&logs), "registered as agent");
-    let log = fs::read_to_string(logs.join("mesolith-agent.log")).unwrap();
+    let read_log = || fs::read_to_string(logs.join("mesolith-agent.log")).ok();
+    let log = until(async || read_log().filter(|log| log.contains("registered as agent"))).await;
     assert!(
         log.contains("registered as agent 87dc13a9-1957-403f-9efc-33c782990f69-S0")
             && !log.contains("dropping the checkpoint"),

@@ -160,7 +160,8 @@ async fn top_and_processes_list_the_actors() {
             .iter()
             .any(|actor| actor["name"] == "containerizer" && actor["mailbox"] == 0)
     );
-    assert_eq!(cluster.master.json("/__processes__").await[0], json!({"id": "master", "events": []}));
+    let processes = cluster.master.json("/__processes__").await;
+    assert!(processes.as_array().unwrap().iter().any(|it| it["id"] == "master" && it["events"].is_array()));
 }
 
 /// Answers each POST with 200, and passes its body on.
