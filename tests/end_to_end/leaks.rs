@@ -86,7 +86,15 @@ async fn two_cleanups_fail_at_once_and_are_released_when_their_causes_are_gone()
     assert!(status == 1 && listed.contains(&cgroup) && !listed.contains("network/cni"), "{listed}");
     shell(&format!("umount {stuck}"));
     assert_eq!(leaks(host.cluster.agent(), &["--retry"]), (0, "Nothing is leaked.\n".into()));
-    assert_eq!(offered_cpus(&mut host, 2.0).await, 2.0);
+    // What is released comes in an offer of its own. Declined in turns, the two might never meet.
+    let mut held = 0.0;
+    while held < 1.95 {
+        held += amount(
+            protocol::wire::to_json_value(&host.framework.offer().await)["resources"].as_array().unwrap(),
+            "cpus",
+        );
+    }
+    assert!((held - 2.0).abs() < 1e-9, "{held}");
     assert!(host.root.cgroups().is_empty() && host.mounts().is_empty());
 }
 
