@@ -9,7 +9,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
-use crate::confined::{Confined, GATE, container, leave_the_host, scalar, shell, task};
+use crate::confined::{Confined, GATE, amount, container, leave_the_host, scalar, shell, task};
 use crate::isolation::host_volume;
 use crate::rig::{Cluster, Daemon, mesolith, processes_in, until};
 
@@ -87,7 +87,7 @@ async fn two_cleanups_fail_at_once_and_are_released_when_their_causes_are_gone()
     shell(&format!("umount {stuck}"));
     assert_eq!(leaks(host.cluster.agent(), &["--retry"]), (0, "Nothing is leaked.\n".into()));
     // What is released comes in an offer of its own. Declined in turns, the two might never meet.
-    let mut held = 0.0;
+    let mut held = 0.0_f64;
     while held < 1.95 {
         held += amount(
             protocol::wire::to_json_value(&host.framework.offer().await)["resources"].as_array().unwrap(),
