@@ -34,23 +34,27 @@ async fn operate(master: &MasterApi, kind: Type) -> Option<Operated> {
 }
 
 impl Mirror {
-    pub async fn check(&mut self, master: &MasterApi) -> Result<(), Breach> {
+    /// Returns how many tasks the state had, the ended ones too.
+    pub async fn check(&mut self, master: &MasterApi) -> Result<usize, Breach> {
         settle().await;
-        let Some(Operated::Answered(answer)) = operate(master, Type::GetState).await else { return Ok(()) };
-        let truth = Picture::of(answer.finish().ok().and_then(|response| response.get_state));
+        let Some(Operated::Answered(answer)) = operate(master, Type::GetState).await else { return Ok(0) };
+        let state = answer.finish().ok().and_then(|response| response.get_state);
+        let size =
+            state.iter().flat_map(|it| &it.get_tasks).map(|all| all.tasks.len() + all.completed_tasks.len()).sum();
+        let truth = Picture::of(state);
         match self.catch_up() {
             Some(seen) => ensure(*seen == truth, "the event stream adds up to the state", || {
                 format!("{seen:?} against {truth:?}")
-            }),
+            })?,
             None => {
                 self.0 = None;
                 if let Some(Operated::Subscribed(events)) = operate(master, Type::Subscribe).await {
                     let state = events.first.finish().ok().and_then(|first| first.subscribed?.get_state);
                     self.0 = Some((Picture::of(state), events.rest));
                 }
-                Ok(())
             }
         }
+        Ok(size)
     }
 
     /// `None` if there is no stream, or it has ended.

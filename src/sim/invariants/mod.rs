@@ -58,15 +58,18 @@ pub async fn checked<T>(world: &Rc<World>, main: impl Future<Output = T>) -> Res
 
 /// An audit costs as much as the cluster is large, so it comes after that much activity, and never on a timer.
 async fn audit_for_ever(world: &World) {
-    let mut mirror = events::Mirror::default();
+    let (mut mirror, mut mirror_due) = (events::Mirror::default(), 0);
     loop {
         let size = audit(world).await;
-        if let Some(master) = world.switchboard.master().filter(|_| world.machines.len() <= SMALL && size < 200)
-            && let Err((invariant, detail)) = mirror.check(&master).await
-        {
-            world.watch.violate(invariant, detail);
+        let is_small = world.machines.len() <= SMALL && size < 200;
+        if let Some(master) = world.switchboard.master().filter(|_| is_small && world.watch.delivered() >= mirror_due) {
+            match mirror.check(&master).await {
+                // GET_STATE has the history too, so it costs more the longer a run has gone on.
+                Ok(tasks) => mirror_due = world.watch.delivered() + 4 * tasks as u64,
+                Err((invariant, detail)) => world.watch.violate(invariant, detail),
+            }
         }
-        world.watch.after_messages(20 + size * if world.machines.len() <= SMALL && size < 200 { 1 } else { 50 }).await;
+        world.watch.after_messages(20 + size * if is_small { 1 } else { 50 }).await;
     }
 }
 

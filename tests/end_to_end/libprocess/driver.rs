@@ -1,5 +1,7 @@
 //! What a driver in libmesos puts on the wire, over any stream. Messages are given and taken as JSON.
 
+#![expect(clippy::disallowed_types, reason = "only one task at a time waits to be hung up on")]
+
 use std::pin::{Pin, pin};
 use std::time::Duration;
 
