@@ -1,18 +1,19 @@
 //! Sees every message of every node: keeps their digest and the last few, and collects violations.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::sync::Once;
 use std::time::Duration;
 
-use allocator::messages::{Accepted, Freed};
+use allocator::messages::{Accepted, Freed, PutAgent};
 use process::Node;
 use process::observer::{Delivery, Observer};
 use process::time::{Instant, Timestamp};
 use process::trace::Span;
+use protocol::AgentId;
 use serde::Serialize;
 use tokio::sync::Notify;
 
@@ -58,6 +59,8 @@ pub struct Watch {
     bell_at: Cell<u64>,
     bell: Notify,
     last_jolt: Cell<Timestamp>,
+    /// What a role frees on one of these, it cannot be offered again.
+    inactive_agents: RefCell<BTreeSet<AgentId>>,
 }
 
 thread_local! {
@@ -88,6 +91,7 @@ impl Watch {
             bell_at: Cell::new(0),
             bell: Notify::new(),
             last_jolt: Cell::default(),
+            inactive_agents: RefCell::default(),
         });
         WATCHING.set(Some(watch.clone()));
         watch
@@ -165,9 +169,16 @@ impl Observer for Watch {
             }
             recent.push_back((node.clone(), span.clone()));
         }
+        let mut inactive = self.inactive_agents.borrow_mut();
+        match message.downcast_ref() {
+            Some(PutAgent { agent_id, active: true, .. }) => _ = inactive.remove(agent_id),
+            Some(PutAgent { agent_id, .. }) => _ = inactive.insert(agent_id.clone()),
+            None => {}
+        }
+        let is_out_of_reach = |freed: &Freed| !freed.withheld.is_empty() || inactive.contains(&freed.holder.agent_id);
         let is_jolt = matches!(name, "PutAgent" | "RemoveAgent" | "SetQuotas" | "RescindFrom" | "Withhold")
             || message.downcast_ref::<Accepted>().is_some_and(|accepted| accepted.change.is_some())
-            || message.downcast_ref::<Freed>().is_some_and(|freed| !freed.withheld.is_empty());
+            || message.downcast_ref::<Freed>().is_some_and(is_out_of_reach);
         if is_jolt {
             self.last_jolt.set(node.now());
         }

@@ -102,3 +102,8 @@ fn a_leader_whose_session_expires_is_replaced_once_its_lease_is_over() {
     });
     assert_eq!(leaders.unwrap(), (5050, 5051));
 }
+
+#[test]
+fn what_a_role_frees_on_a_draining_agent_breaks_no_guarantee() {
+    assert_eq!(runs("--chaos --seed 262")[0]["violations"], Value::Array(Vec::new()));
+}
