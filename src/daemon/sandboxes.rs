@@ -13,8 +13,8 @@ use agent::host::Sandboxes;
 use containerizer::host::{HostStep, Identity, Rotation};
 use containerizer::premises::{at_path, remove_tree};
 use futures::FutureExt;
-use process::blocking;
 use process::time::Timestamp;
+use process::{blocking, briefly};
 use protocol::duration;
 
 use super::fetching::parse_size;
@@ -73,7 +73,7 @@ pub struct OnDisk;
 impl Sandboxes for OnDisk {
     fn create(&self, sandbox: &Path, user: Option<&str>) -> HostStep<Option<Identity>> {
         let (sandbox, user) = (sandbox.to_owned(), user.map(str::to_owned));
-        blocking(move || {
+        briefly(move || {
             let identity = user.as_deref().map(Identity::of).transpose()?.filter(|user| !user.is_ours());
             make(&sandbox, identity.as_ref()).map_err(at_path(&sandbox))?;
             Ok(identity)
@@ -83,11 +83,7 @@ impl Sandboxes for OnDisk {
 
     fn link(&self, sandbox: &Path, path: &Path, target: &Path) -> HostStep<()> {
         let [sandbox, path, target] = [sandbox, path, target].map(Path::to_owned);
-        let named = move || {
-            super::links::make(&sandbox, &path, &target)
-                .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
-        };
-        process::blocking(named).boxed_local()
+        briefly(move || super::links::make(&sandbox, &path, &target).map_err(at_path(&path))).boxed_local()
     }
 }
 
@@ -113,7 +109,7 @@ impl collector::Disk for WorkDir {
 
     fn stamp(&self, sandbox: &Path, released: Timestamp) -> HostStep<()> {
         let sandbox = sandbox.to_owned();
-        blocking(move || File::open(sandbox)?.set_modified(SystemTime::UNIX_EPOCH + released.0)).boxed_local()
+        briefly(move || File::open(sandbox)?.set_modified(SystemTime::UNIX_EPOCH + released.0)).boxed_local()
     }
 
     fn remove(&self, sandbox: &Path) -> HostStep<()> {

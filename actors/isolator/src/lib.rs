@@ -56,7 +56,7 @@ fn at_once<T: 'static>(result: Result<T>) -> Step<T> {
 }
 
 fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Step<T> {
-    process::blocking(work).boxed_local()
+    process::briefly(work).boxed_local()
 }
 
 /// A container has broken a limit, and must be destroyed.

@@ -25,7 +25,7 @@ pub use actor::{Context, Timer};
 pub use mailbox::{Discarded, Pid, Recipient};
 pub use message::{Answer, Handle, Later, Message};
 pub use node::Node;
-pub use task::{Guard, blocking, detach, spawn};
+pub use task::{Guard, blocking, briefly, detach, spawn};
 
 /// A hash map whose order depends only on the insertions and removals made, so that a run can be replayed.
 pub type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;

@@ -86,8 +86,12 @@ impl Identity {
                 "only an agent that is root can run a task as user {name:?}; see --no-switch_user"
             )));
         }
-        let groups = getgrouplist(&CString::new(name)?, user.gid)?.into_iter().map(Gid::as_raw).collect();
-        Ok(Self { uid: user.uid.as_raw(), gid: user.gid.as_raw(), groups })
+        let mut identity = Self { uid: user.uid.as_raw(), gid: user.gid.as_raw(), groups: Vec::new() };
+        // Only a change of user needs them, and to find them takes every source of groups that the host has.
+        if !identity.is_ours() {
+            identity.groups = getgrouplist(&CString::new(name)?, user.gid)?.into_iter().map(Gid::as_raw).collect();
+        }
+        Ok(identity)
     }
 
     pub fn is_ours(&self) -> bool {

@@ -47,7 +47,7 @@ impl Linux {
 
 /// Returns whether there was any process.
 async fn kill_any(leash: Cgroup) -> io::Result<bool> {
-    process::blocking(move || {
+    process::briefly(move || {
         let has_any = leash.is_populated()?;
         if has_any {
             leash.kill()?;

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
 
-use process::{Guard, Recipient, blocking};
+use process::{Guard, Recipient, briefly};
 use protocol::v1::task_status::Reason;
 use protocol::{ContainerId, Resources, Scalar};
 use rustix::event::{EventfdFlags, eventfd};
@@ -51,7 +51,7 @@ impl Watch {
 impl Watched {
     async fn listen(&self) -> Result<()> {
         let (cgroup, interest) = (self.cgroup.clone(), self.cgroup.pick(Interest::READABLE, Interest::PRIORITY));
-        let events = blocking(move || subscribe(&cgroup)).await?;
+        let events = briefly(move || subscribe(&cgroup)).await?;
         let events = sys::register(events, interest).map_err(cannot("listen for lack of memory"))?;
         // It may have happened before we listened, or while no agent did.
         self.look(false).await;
@@ -65,7 +65,7 @@ impl Watched {
 
     async fn look(&self, is_certain: bool) {
         let (container, cgroup) = (self.container.clone(), self.cgroup.clone());
-        let found = blocking(move || (is_certain || has_run_out(&cgroup)).then(|| limitation(container, &cgroup)));
+        let found = briefly(move || (is_certain || has_run_out(&cgroup)).then(|| limitation(container, &cgroup)));
         if let Some(limitation) = found.await
             && !self.has_raised.replace(true)
         {
