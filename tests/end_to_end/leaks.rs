@@ -151,8 +151,13 @@ async fn a_thousand_containers_killed_at_random_moments_leave_nothing() {
     eprintln!("{outcomes:?}");
     assert!(outcomes.len() >= 3, "the kills did not fall at different moments: {outcomes:?}");
     assert!(host.root.cgroups().is_empty() && host.mounts().is_empty());
-    let children = || shell(&format!("cat /proc/{agent}/task/*/children 2>/dev/null || true"));
-    until(async || (children().is_empty() && processes_in(&host.cluster.path("agent")).is_empty()).then_some(())).await;
+    let children = |pid: &str| shell(&format!("cat /proc/{}/task/*/children 2>/dev/null || true", pid.trim()));
+    let nursery = children(&agent.to_string());
+    assert_eq!(nursery.split_whitespace().count(), 1);
+    until(async || {
+        (children(&nursery).is_empty() && processes_in(&host.cluster.path("agent")).is_empty()).then_some(())
+    })
+    .await;
     until(async || (descriptors(agent) < while_one_runs).then_some(())).await;
     until(async || (host.cluster.path("agent/run/containers").read_dir().unwrap().count() == 0).then_some(())).await;
     assert_eq!(leaks(host.cluster.agent(), &[]).1, "Nothing is leaked.\n");

@@ -103,6 +103,46 @@ async fn a_task_does_not_outlive_its_supervisor() {
     assert_eq!(processes_in(&cluster.path("agent")), [0; 0]);
 }
 
+fn parent_of(pid: u32) -> u32 {
+    procfs::process::Process::new(pid.cast_signed()).unwrap().stat().unwrap().ppid.cast_unsigned()
+}
+
+#[tokio::test]
+async fn the_death_of_the_nursery_costs_no_task() {
+    let cluster = Cluster::start();
+    let mut framework = cluster.framework(true).await;
+    framework.launch("before", &exit_as_told(&cluster.path("code"))).await;
+    let nursery = parent_of(parent_of(framework.running().await));
+    signal(nursery, Signal::SIGKILL);
+    dies(nursery).await;
+    framework.launch("after", "true").await;
+    assert_eq!(framework.end().await.0, TaskState::TaskFinished);
+    std::fs::write(cluster.path("code"), "3").unwrap();
+    assert_eq!(framework.end().await, (TaskState::TaskFailed, "Command exited with status 3".into()));
+}
+
+#[tokio::test]
+async fn a_supervisor_takes_nothing_of_one_task_to_the_next_and_leaves_when_none_comes() {
+    let cluster = Cluster::start();
+    let mut framework = cluster.framework(true).await;
+    let (mut supervisors, mut inheritances) = (Vec::new(), Vec::new());
+    while supervisors.last_chunk().is_none_or(|[one, next]| one != next) {
+        let name = format!("t{}", supervisors.len());
+        let [parent, found] = ["parent", "found"].map(|kind| cluster.path(&format!("{name}-{kind}")));
+        let look = "grep -E 'Sig(Ign|Blk)' /proc/self/status; ls /proc/self/fd";
+        framework.launch(&name, &format!("echo $PPID > {}; ({look}) > {}", parent.display(), found.display())).await;
+        assert_eq!(framework.end().await.0, TaskState::TaskFinished);
+        supervisors.push(pid_in(&parent).await);
+        inheritances.push(std::fs::read_to_string(found).unwrap());
+    }
+    assert!(inheritances.iter().all(|found| *found == inheritances[0]), "{inheritances:?}");
+    assert!(
+        inheritances[0].starts_with("SigBlk:\t0000000000000000\n") && inheritances[0].ends_with("0000\n0\n1\n2\n3\n")
+    );
+    dies(supervisors[supervisors.len() - 1]).await;
+    assert_eq!(cluster.path("agent/run/containers").read_dir().unwrap().count(), 0);
+}
+
 #[tokio::test]
 async fn usage_is_measured_and_limits_include_the_executors_allowance() {
     let cluster = Cluster::start();

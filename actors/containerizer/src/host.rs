@@ -58,7 +58,8 @@ pub struct Survivor {
 pub trait Launcher {
     fn recover(&self) -> HostStep<Vec<Survivor>>;
 
-    /// Makes the first process and returns its pid, but holds it back from running the program.
+    /// Makes the first process and returns its pid, but holds it back from running the program, unless that
+    /// [needs no hold](Program::needs_no_hold).
     fn fork(&self, id: &ContainerId, program: Program) -> HostStep<u32>;
 
     /// Lets the first process go on.

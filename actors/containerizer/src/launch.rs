@@ -79,7 +79,8 @@ impl Launching<'_> {
     pub async fn run(&self, mut plan: Plan) -> Result<u32, LaunchError> {
         self.check_demands()?;
         let images = self.stage(State::Provisioning, self.complete(&mut plan).and_then(|()| self.provision())).await?;
-        let Plan { program, uris, .. } = plan;
+        let Plan { mut program, uris, .. } = plan;
+        program.awaits_files = !uris.is_empty();
         let (sandbox, user) = (program.sandbox.clone(), program.user.clone());
         let program = program.set_up(self.stage(State::Preparing, self.prepare(images)).await?)?;
         let pid = self.stage(State::Isolating, self.isolate(program)).await?;

@@ -26,6 +26,8 @@ pub struct Program {
     pub is_shell: bool,
     /// It runs nothing, and only waits to be killed. Such a container is there for those nested in it.
     pub is_idle: bool,
+    /// Its files are still to be fetched when its process is made.
+    pub awaits_files: bool,
     /// The command's own variables.
     pub environment: BTreeMap<String, String>,
     /// The names of those that came as secrets.
@@ -84,6 +86,12 @@ impl Program {
             self.directory.get_or_insert_with(|| setup.working_dir.as_ref().unwrap_or(sandbox).clone());
         }
         Ok(Self { setup, ..self })
+    }
+
+    /// Whether nothing has to happen between the making of the process and the start of the command. A launcher may then
+    /// do both at once.
+    pub fn needs_no_hold(&self) -> bool {
+        self.setup.is_plain() && !self.awaits_files && !self.is_idle && self.remote.is_none() && self.path.contains('/')
     }
 
     pub fn working_directory(&self) -> &Path {

@@ -53,6 +53,12 @@ impl Setup {
         (!self.entrypoint.is_empty()).then(|| [&self.entrypoint, arguments].concat())
     }
 
+    /// Whether the process stays in its supervisor's cgroups and namespaces, and under no filter.
+    pub fn is_plain(&self) -> bool {
+        let Self { leash, cgroups, joined, created, seccomp, .. } = self;
+        leash.is_none() && cgroups.is_empty() && joined.is_empty() && created.is_empty() && seccomp.is_empty()
+    }
+
     /// It gives the container a mount namespace, so that the host never sees the mount.
     pub(crate) fn mount(&mut self, mount: Mount) {
         self.created.insert(Namespace::Mount);

@@ -15,11 +15,37 @@ use nix::unistd::{self, Gid, Uid};
 
 use super::gate::{self, Gate, Held};
 use super::stdio::Ends;
+use super::vfork::{self, Executable};
 use crate::host::{Identity, Program};
 use crate::premises::{at_path, open_sandbox};
 
-/// Returns once the process is set up and waits at its gate. Must be called while this process has one thread.
-pub fn fork(program: &Program, ends: Ends) -> io::Result<(u32, Gate)> {
+/// Returns the process, and the gate at which it waits unless it runs the program already. Must be called while this
+/// process has one thread.
+pub fn make(program: &Program, ends: Ends) -> io::Result<(u32, Option<Gate>)> {
+    if program.needs_no_hold() {
+        Ok((spawn(program, &ends)?, None))
+    } else {
+        fork(program, ends).map(|(pid, gate)| (pid, Some(gate)))
+    }
+}
+
+fn spawn(program: &Program, ends: &Ends) -> io::Result<u32> {
+    let arguments = program.arguments.is_empty().then_some(&program.path).into_iter().chain(&program.arguments);
+    let environment = program.environment.iter().map(|(name, value)| format!("{name}={value}"));
+    let executable = Executable::new(&program.path, arguments.cloned(), environment)?;
+    let (supervisor, mut outcome) = (unistd::getpid(), Ok(()));
+    let child = || {
+        outcome = Entry::new(&program.setup).map_err(Into::into).and_then(|entry| set_up(program, entry, ends));
+        let may_run = outcome.is_ok() && unistd::getppid() == supervisor;
+        if may_run { could_not_run(program, ends, &executable.exec()) } else { 1 }
+    };
+    // SAFETY: the supervisor never starts a thread.
+    let pid = unsafe { vfork::run(child) }?;
+    outcome.map(|()| pid)
+}
+
+/// Returns once the process is set up and waits at its gate.
+fn fork(program: &Program, ends: Ends) -> io::Result<(u32, Gate)> {
     let (gate, held) = gate::pair()?;
     let entry = Entry::new(&program.setup)?;
     // SAFETY: the supervisor never starts a thread.
@@ -33,9 +59,13 @@ pub fn fork(program: &Program, ends: Ends) -> io::Result<(u32, Gate)> {
         process::exit(1);
     }
     let Err(error) = run(program, held);
+    process::exit(could_not_run(program, &ends, &error))
+}
+
+/// Says so in the task's output, and returns the code that a shell would.
+fn could_not_run(program: &Program, ends: &Ends, error: &io::Error) -> i32 {
     let _ = writeln!(ends.stderr(), "mesolith: could not run {:?}: {error}", program.path);
-    // The codes that shells use.
-    process::exit(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+    if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
 }
 
 fn set_up(program: &Program, entry: Entry<'_>, ends: &Ends) -> io::Result<()> {
@@ -51,7 +81,7 @@ fn set_up(program: &Program, entry: Entry<'_>, ends: &Ends) -> io::Result<()> {
     reset_signals()?;
     close_others(libc::CLOSE_RANGE_CLOEXEC);
     enact::restrict(&program.setup, become_user)?;
-    // After the change of user, which clears it. Should the supervisor have died before, the gate is closed.
+    // After the change of user, which clears it. The caller finds out if the supervisor has died before.
     Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
 }
 
@@ -80,14 +110,15 @@ fn idle() -> ! {
 }
 
 fn switch_user(Identity { uid, gid, groups }: &Identity) -> io::Result<()> {
-    unistd::setgroups(&groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())?;
+    // SAFETY: the list has the length that is given, and outlives the call.
+    nix::errno::Errno::result(unsafe { libc::setgroups(groups.len(), groups.as_ptr()) })?;
     unistd::setgid(Gid::from_raw(*gid))?;
     Ok(unistd::setuid(Uid::from_raw(*uid))?)
 }
 
-/// Whoever started the agent may have had it ignore these, and that is inherited.
+/// Rust ignores SIGPIPE, whoever started the agent may have had it ignore the others, and that is inherited.
 fn reset_signals() -> io::Result<()> {
-    for ignorable in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM] {
+    for ignorable in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGPIPE, Signal::SIGQUIT, Signal::SIGTERM] {
         // SAFETY: the default disposition runs no code of ours.
         unsafe { signal::signal(ignorable, SigHandler::SigDfl) }?;
     }

@@ -2,10 +2,10 @@
 
 #![expect(clippy::disallowed_methods, reason = "it has no runtime, and is never simulated")]
 
+use std::fmt::Display;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -27,26 +27,34 @@ use crate::docker::UNSEEN;
 use crate::host::{Heritage, Streams};
 use crate::premises::at_path;
 
-/// The `argv[0]` that makes the binary a supervisor.
-pub const NAME: &str = "mesolith-supervisor";
 /// A process can fork while we kill, so we look again this often until none is left.
 const KILL_AGAIN: Duration = Duration::from_millis(50);
 
-/// Supervises the container that the agent describes on standard input.
-pub fn main() -> ExitCode {
-    let Ok(mut agent) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else {
-        return ExitCode::FAILURE;
-    };
-    let outcome = match wire::read(&mut agent).and_then(|assignment| Supervisor::start(assignment, agent.try_clone()?))
-    {
-        Ok(supervisor) => supervisor.run(),
-        Err(error) => {
-            let failure = Some(error.to_string());
-            wire::write(&mut agent, &Status { version: VERSION, is_empty: true, failure, ..Status::default() })
-                .and(Err(error))
-        }
-    };
-    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+/// Supervises the containers that the agent assigns, one after another.
+pub fn serve(mut agent: UnixStream) -> io::Result<()> {
+    nix::unistd::setsid()?;
+    prctl::set_name(c"mesolith-super")?;
+    prctl::set_child_subreaper(true)?;
+    let heeded = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
+    let signals = SignalFd::with_flags(&heeded, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    loop {
+        let started = wire::read(&mut agent).and_then(|assignment| {
+            heeded.thread_block()?;
+            Supervisor::start(assignment, &signals)
+        });
+        let mut supervisor = started.inspect_err(|error| refuse(&mut agent, error))?;
+        supervisor.welcome(agent);
+        let Some(same_agent) = supervisor.run()? else { return Ok(()) };
+        agent = same_agent;
+        // A signal that comes now is for us, and not for the next container.
+        heeded.thread_unblock()?;
+    }
+}
+
+/// Tells the agent why there is no container, if it still listens.
+pub fn refuse(agent: &mut UnixStream, cause: impl Display) {
+    let failure = Some(cause.to_string());
+    let _ = wire::write(agent, &Status { version: VERSION, is_empty: true, failure, ..Status::default() });
 }
 
 /// What a supervisor has in its care.
@@ -56,32 +64,29 @@ enum Ward {
     Docker(Box<Follower>),
 }
 
-struct Supervisor {
+struct Supervisor<'a> {
     folders: Folders,
     heritage: Heritage,
     ward: Ward,
     relay: Option<Relay>,
     listener: UnixListener,
-    signals: SignalFd,
+    signals: &'a SignalFd,
     agent: Option<UnixStream>,
     status: Status,
     is_released: bool,
+    is_wanted_again: bool,
     /// When SIGKILL is next due.
     kill_at: Option<Instant>,
     /// When the container has been without an agent for too long.
     orphaned_at: Option<Instant>,
 }
 
-impl Supervisor {
-    fn start(Assignment { id, folders, program, descriptor_limit }: Assignment, agent: UnixStream) -> io::Result<Self> {
-        // Out of the agent's session, so that Ctrl-C at its terminal does not reach us.
-        nix::unistd::setsid()?;
-        prctl::set_name(c"mesolith-super")?;
-        prctl::set_child_subreaper(true)?;
+impl<'a> Supervisor<'a> {
+    fn start(
+        Assignment { id, folders, program, descriptor_limit }: Assignment,
+        signals: &'a SignalFd,
+    ) -> io::Result<Self> {
         std::env::set_current_dir(&folders.runtime).map_err(at_path(&folders.runtime))?;
-        let heeded = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
-        heeded.thread_block()?;
-        let signals = SignalFd::with_flags(&heeded, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         descriptor_limit.map_or(Ok(()), super::limits::restore)?;
         let listener = folders.listen(&id, Socket::Agent)?;
         let (ends, mut relay) = stdio::open(&program).map_err(at_path(&program.sandbox))?;
@@ -91,12 +96,12 @@ impl Supervisor {
             let has_input = program.streams == Streams::Session || program.terminal.is_some();
             (UNSEEN, Ward::Docker(Follower::attach(remote, ends, has_input)?.into()))
         } else {
-            let (pid, gate) = child::fork(&program, ends)?;
+            let (pid, gate) = child::make(&program, ends)?;
             folders.write_birth(&id, &Birth::of(&id, pid).map_err(io::Error::other)?)?;
-            (pid, Ward::Family(Family::new(program.setup.leash.clone()), Some(gate)))
+            (pid, Ward::Family(Family::new(program.setup.leash.clone()), gate))
         };
-        let papers = program.papers.clone();
-        let mut supervisor = Self {
+        let (papers, has_started) = (program.papers.clone(), matches!(ward, Ward::Family(_, None)));
+        Ok(Self {
             folders,
             ward,
             heritage: program.into_heritage(),
@@ -104,16 +109,16 @@ impl Supervisor {
             listener,
             signals,
             agent: None,
-            status: Status { version: VERSION, pid: Some(pid), id, papers, has_door, ..Status::default() },
+            status: Status { version: VERSION, pid: Some(pid), has_started, id, papers, has_door, ..Status::default() },
             is_released: false,
+            is_wanted_again: false,
             kill_at: None,
             orphaned_at: None,
-        };
-        supervisor.welcome(agent);
-        Ok(supervisor)
+        })
     }
 
-    fn run(mut self) -> io::Result<()> {
+    /// Returns the agent, if that may have another container.
+    fn run(mut self) -> io::Result<Option<UnixStream>> {
         let progress = |status: &Status| (status.has_started, status.exit, status.is_empty);
         while !(self.may_leave() && self.leave_word()?) {
             let before = progress(&self.status);
@@ -123,7 +128,13 @@ impl Supervisor {
             }
         }
         self.folders.remove_runtime_files(&self.status.id);
-        Ok(())
+        if !self.is_wanted_again {
+            return Ok(None);
+        }
+        std::env::set_current_dir("/")?;
+        self.status.is_vacant = true;
+        self.report();
+        Ok(self.agent)
     }
 
     /// Returns whether the status is safe. On a full disk it is not, and we stay to tell the next agent ourselves.
@@ -199,8 +210,10 @@ impl Supervisor {
         }
         let Some(relay) = &mut self.relay else { return };
         relay.pump(self.status.is_empty);
-        if let (Ward::Docker(follower), true) = (&mut self.ward, self.status.has_started) {
-            relay.take_new_size().into_iter().for_each(|size| follower.resize(size));
+        if let (Ward::Docker(follower), true) = (&mut self.ward, self.status.has_started)
+            && let Some(size) = relay.take_new_size()
+        {
+            follower.resize(size);
         }
     }
 
@@ -239,9 +252,11 @@ impl Supervisor {
             Some(Order::Terminate { grace }) => self.terminate(grace),
             Some(Order::Kill) => self.kill_in(Duration::ZERO),
             Some(Order::Release) => self.is_released = true,
+            Some(Order::Vacate) => (self.is_released, self.is_wanted_again) = (true, true),
             Some(Order::Signal(signal)) => match (&mut self.ward, self.status.pid) {
                 _ if self.status.exit.is_some() => {}
-                (Ward::Family(..), pid) => pid.into_iter().for_each(|pid| child::send_signal(pid, signal)),
+                (Ward::Family(..), Some(pid)) => child::send_signal(pid, signal),
+                (Ward::Family(..), None) => {}
                 (Ward::Docker(follower), _) => follower.signal(signal),
             },
             Some(Order::Describe) if self.agent.as_mut().is_some_and(|to| wire::write(to, &self.heritage).is_ok()) => {}

@@ -5,11 +5,9 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -18,14 +16,15 @@ use futures::channel::{mpsc, oneshot};
 use futures::future::{LocalBoxFuture, join_all};
 use futures::{FutureExt, StreamExt};
 use isolator::Hierarchy;
-use process::{Map, blocking, detach, encoding, time};
+use process::{Map, blocking, briefly, detach, encoding, time};
 use protocol::ContainerId;
 use serde::Serialize;
-use tokio::process::{Child, Command};
 use tokio::sync::watch;
 
+use super::attach::Connection;
 use super::files::{Folders, Socket};
 use super::linux::Linux;
+use super::supply::Supply;
 use super::wire::{AGENT_TIMEOUT, Assignment, Order, Status};
 use super::{attach, child, family};
 use crate::host::{AttachError, Attaching, Heritage, HostStep, InputSink, Launcher, OutputStream, Program, Survivor};
@@ -37,8 +36,7 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Supervisors(Rc<Shared>);
 
 struct Shared {
-    /// The binary to run as a supervisor.
-    executable: PathBuf,
+    supply: Supply,
     linux: Option<Linux>,
     folders: Folders,
     lines: RefCell<Map<ContainerId, Line>>,
@@ -51,6 +49,8 @@ struct Line {
     /// It closes when the supervisor is gone and has been cleaned up after.
     status: watch::Receiver<Status>,
     heirs: Rc<Heirs>,
+    /// The supervisor may go on to another container.
+    is_reusable: bool,
 }
 
 /// Those who wait for an answer to `Describe`, in order.
@@ -85,7 +85,8 @@ impl Supervisors {
         folders.create()?;
         let linux = leashes.map(|leashes| Linux::new(leashes, &binary)).transpose()?;
         let executable = linux.as_ref().map_or(binary, Linux::executable);
-        Ok(Self(Rc::new(Shared { executable, linux, folders, lines: RefCell::default() })))
+        let supply = Supply::new(executable, folders.runtime.clone());
+        Ok(Self(Rc::new(Shared { supply, linux, folders, lines: RefCell::default() })))
     }
 
     fn line(&self, id: &ContainerId) -> Option<Line> {
@@ -93,7 +94,10 @@ impl Supervisors {
     }
 
     fn start(&self, id: &ContainerId, order: &Order) -> HostStep<()> {
-        let line = self.line(id).inspect(|line| line.send(order));
+        let line = self.line(id);
+        if let Some(line) = line.as_ref().filter(|line| !line.status.borrow().has_started) {
+            line.send(order);
+        }
         async move {
             let status = line.ok_or(io::ErrorKind::NotFound)?.until(|status| status.has_started).await;
             if status.has_started { Ok(()) } else { Err(gone(status)) }
@@ -107,37 +111,40 @@ impl Supervisors {
         has_door.then(|| self.0.folders.clone()).ok_or(AttachError::NotAttachable)
     }
 
-    fn open_line(&self, id: ContainerId, socket: io::Result<UnixStream>, child: Option<Child>) -> Line {
+    fn open_line(&self, id: ContainerId, connection: io::Result<Connection>, is_reusable: bool) -> Line {
         let ((orders, outgoing), (publisher, status)) = (mpsc::unbounded(), watch::channel(Status::default()));
-        let (heirs, folders) = (Rc::<Heirs>::default(), self.0.folders.clone());
-        let line = Line { orders, status, heirs: heirs.clone() };
+        let (heirs, shared) = (Rc::<Heirs>::default(), self.0.clone());
+        let line = Line { orders, status, heirs: heirs.clone(), is_reusable };
         self.0.lines.borrow_mut().insert(id.clone(), line.clone());
         detach(async move {
-            if let Err(error) = async { converse(socket?, outgoing, &publisher, &heirs).await }.await {
-                tracing::debug!("no word from the supervisor of container {id}: {error}");
+            match async { converse(connection?, outgoing, &publisher, &heirs).await }.await {
+                Ok(Some(vacant)) => shared.supply.take_back(vacant),
+                Ok(None) => {}
+                Err(error) => tracing::debug!("no word from the supervisor of container {id}: {error}"),
             }
             heirs.take();
             if !publisher.borrow().is_empty {
                 let last = publisher.borrow().clone();
-                publisher.send_replace(last_word(folders, id, last).await);
-            }
-            if let Some(mut child) = child {
-                let _ = child.wait().await;
+                publisher.send_replace(last_word(shared.folders.clone(), id, last).await);
             }
         });
         line
     }
 }
 
+/// Returns the connection if the supervisor is vacant, and `None` if it has left.
 async fn converse(
-    socket: UnixStream,
+    connection: Connection,
     orders: mpsc::UnboundedReceiver<Bytes>,
     status: &watch::Sender<Status>,
     heirs: &Heirs,
-) -> io::Result<()> {
-    let (sink, mut frames) = attach::framed(socket)?.split();
+) -> io::Result<Option<Connection>> {
+    let (mut sink, mut frames) = connection.split();
+    let is_vacant = || status.borrow().is_vacant;
     let listen = async {
-        while let Some(frame) = frames.next().await {
+        while !is_vacant()
+            && let Some(frame) = frames.next().await
+        {
             let frame = frame?;
             if let Ok(news) = encoding::decode(&frame) {
                 status.send_replace(news);
@@ -150,12 +157,13 @@ async fn converse(
     // An order may find that the supervisor has left. Its last status is then still to be read.
     let has_left =
         |error: &io::Error| matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset);
-    let speak = orders.map(Ok).forward(sink).map(|spoken| spoken.err().filter(|error| !has_left(error)));
+    let speak = orders.map(Ok).forward(&mut sink).map(|spoken| spoken.err().filter(|error| !has_left(error)));
     tokio::select! {
         biased;
         heard = listen => heard,
         Some(error) = speak => Err(error),
-    }
+    }?;
+    Ok(frames.reunite(sink).ok().filter(|_| is_vacant()))
 }
 
 /// How a container ended whose supervisor is gone. If that left no exit file it was killed, and so must be whatever
@@ -177,13 +185,6 @@ async fn last_word(folders: Folders, id: ContainerId, last: Status) -> Status {
     Status { is_empty: true, ..last }
 }
 
-fn spawn_supervisor(executable: PathBuf) -> io::Result<(UnixStream, Child)> {
-    let (ours, theirs) = UnixStream::pair()?;
-    let mut command = Command::new(executable);
-    command.arg0(super::NAME).env_clear().stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-    Ok((ours, command.spawn()?))
-}
-
 fn gone(status: Status) -> io::Error {
     io::Error::other(status.failure.unwrap_or_else(|| "the container's process ended before it could start".to_owned()))
 }
@@ -198,7 +199,7 @@ impl Launcher for Supervisors {
         };
         async move {
             let greetings = blocking(connect_all).await?.into_iter().map(async |(socket, id)| {
-                let line = this.open_line(id.clone(), socket, None);
+                let line = this.open_line(id.clone(), socket.and_then(attach::framed), false);
                 match time::within(GREETING_TIMEOUT, line.until(|status| status.pid.is_some())).await {
                     Ok(Status { pid, has_started, papers, .. }) => {
                         Survivor { id, started: pid.filter(|_| has_started), papers }
@@ -215,10 +216,12 @@ impl Launcher for Supervisors {
     }
 
     fn fork(&self, id: &ContainerId, program: Program) -> HostStep<u32> {
-        let (this, id, executable) = (self.clone(), id.clone(), self.0.executable.clone());
+        let (this, id) = (self.clone(), id.clone());
         async move {
-            let (socket, child) = blocking(|| spawn_supervisor(executable)).await?;
-            let line = this.open_line(id.clone(), Ok(socket), Some(child));
+            // Any other container begins as a copy of its supervisor, whose memory must not hold another's secrets.
+            let (supply, is_reusable) = (&this.0.supply, program.needs_no_hold());
+            let connection = if is_reusable { supply.any().await } else { supply.fresh().await }?;
+            let line = this.open_line(id.clone(), Ok(connection), is_reusable);
             line.send(&Assignment {
                 id,
                 folders: this.0.folders.clone(),
@@ -251,8 +254,8 @@ impl Launcher for Supervisors {
     fn signal(&self, id: &ContainerId, signal: i32) {
         match self.line(id) {
             Some(line) if line.is_up_to_date() => line.send(&Order::Signal(signal)),
-            Some(line) => line.of_version_1().into_iter().for_each(|pid| child::send_signal(pid, signal)),
-            None => {}
+            line if let Some(pid) = line.as_ref().and_then(Line::of_version_1) => child::send_signal(pid, signal),
+            _ => {}
         }
     }
 
@@ -301,9 +304,11 @@ impl Launcher for Supervisors {
         let (line, folders, id) = (self.0.lines.borrow_mut().swap_remove(id), self.0.folders.clone(), id.clone());
         async move {
             let Some(mut line) = line else { return };
-            line.send(&Order::Release);
+            line.send(if line.is_reusable { &Order::Vacate } else { &Order::Release });
             let _ = time::within(GREETING_TIMEOUT, line.status.wait_for(|_| false)).await;
-            blocking(move || folders.remove_all(&id)).await;
+            if !line.status.borrow().is_vacant {
+                briefly(move || folders.remove_all(&id)).await;
+            }
         }
         .boxed_local()
     }

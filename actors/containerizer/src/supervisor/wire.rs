@@ -19,7 +19,7 @@ pub const MAX_MESSAGE: usize = 8 << 20;
 /// An agent that stops in the middle of a message must not stop its supervisors.
 pub const AGENT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The first message, on the supervisor's standard input.
+/// The first message to a supervisor that has no container.
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {
     pub id: ContainerId,
@@ -43,6 +43,8 @@ pub enum Order {
     Describe,
     /// In place of `Exec`, for a supervisor that was given a `Remote`: the engine has started this process.
     Adopt(u32),
+    /// In place of `Release`, from the agent that started it: the supervisor stays, for another [`Assignment`].
+    Vacate,
 }
 
 /// The first message at the door, which is where clients attach. It is answered with whether there is room.
@@ -74,6 +76,9 @@ pub struct Status {
     /// Clients can attach.
     #[serde(default)]
     pub has_door: bool,
+    /// The answer to `Vacate`: nothing of the container is left.
+    #[serde(default)]
+    pub is_vacant: bool,
 }
 
 pub fn write(socket: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
