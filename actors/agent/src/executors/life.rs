@@ -8,8 +8,9 @@ use std::time::Duration;
 use containerizer::host::Identity;
 use containerizer::messages::{Destroy, Launch, Subject, Wait};
 use containerizer::{LaunchError, Termination};
+use futures::FutureExt;
 use futures::future::join;
-use process::{Handle, message};
+use process::{Handle, message, time};
 use protocol::link::ToMaster;
 use protocol::v1::executor::event::Type;
 use protocol::v1::task_status::Reason;
@@ -23,6 +24,9 @@ use crate::collector::Sandbox;
 use crate::environment::{self, Tenant};
 use crate::run::Phase;
 use crate::verdict::{self, Verdict};
+
+/// A driver exits without waiting for an answer, so the news of that can overtake its last updates.
+const FOR_LAST_WORDS: Duration = Duration::from_millis(500);
 
 struct ExecutorPrepared(ExecutorKey, ContainerId, v1::ExecutorInfo, io::Result<Option<Identity>>);
 struct ExecutorLaunched(ExecutorKey, ContainerId, Result<u32, LaunchError>);
@@ -254,7 +258,12 @@ impl Handle<ExecutorOverdue> for Agent {
 
 impl Handle<ExecutorTerminated> for Agent {
     fn handle(&mut self, ExecutorTerminated(key, container, end): ExecutorTerminated) {
-        let (Some(_), Some(end)) = (self.executor_in(&key, &container), end) else { return };
+        let (Some(executor), Some(end)) = (self.executor_in(&key, &container), end) else { return };
+        let may_have_spoken = executor.record.called_at.is_some() && executor.has_subscribed;
+        if may_have_spoken && !executor.tasks.is_empty() && !std::mem::replace(&mut executor.has_exited, true) {
+            let again = ExecutorTerminated(key, container, Some(end));
+            return self.cx.pipe(time::sleep(FOR_LAST_WORDS).map(|()| again));
+        }
         if end.launch_error.is_some() {
             self.counters.count("container_launch_errors");
         }

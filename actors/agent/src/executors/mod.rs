@@ -54,6 +54,8 @@ pub struct ExecutorRun {
     ready: VecDeque<Parcel>,
     /// Since the agent started.
     has_subscribed: bool,
+    /// Its container is gone, but its last updates may still be on their way.
+    has_exited: bool,
     stream: Option<Stream>,
     /// For it to subscribe, or to shut down.
     deadline: Option<Timer>,
@@ -71,6 +73,7 @@ impl ExecutorRun {
             chores: Chores::new(),
             ready: VecDeque::new(),
             has_subscribed: false,
+            has_exited: false,
             stream: None,
             deadline: None,
             cause: None,
