@@ -167,6 +167,7 @@ fn link(input: &[u8]) -> bool {
 
 /// The input is a key, a line break and a record. A damaged record costs only itself.
 fn checkpoints(input: &[u8]) -> bool {
+    assert!(crate::daemon::write_ahead::replay(input, b"salt").len() <= input.len());
     let Some(end) = input.iter().position(|byte| *byte == b'\n') else { return false };
     let (key, record) = (String::from_utf8_lossy(&input[..end]).into_owned(), input[end + 1..].to_vec());
     let Ok(saved) = agent::Saved::read(&[(key, record), ("runs/sound".to_owned(), RUN.to_vec())].into()) else {

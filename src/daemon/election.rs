@@ -14,7 +14,8 @@ use protocol::duration;
 use registrar::zookeeper::{Candidate, Settings, ZooKeeper};
 use registrar::{Leadership, Overdue, Registry};
 
-use super::{DaemonError, open_store};
+use super::store::RedbStore;
+use super::{DaemonError, or_in_memory};
 
 /// In the work dir of a master that is alone.
 pub const REGISTRY_FILE: &str = "meta/registry.redb";
@@ -108,8 +109,9 @@ impl Office {
             return Ok(Tenure::contested(node, config, candidate.store(), candidate, self.store_timeout));
         }
         let began = Instant::now();
-        let (store, records) =
-            open_store(self.work_dir.as_ref().map(|dir| dir.join(REGISTRY_FILE)), registrar::FORMAT)?;
+        let (store, records) = or_in_memory(
+            self.work_dir.as_ref().map(|dir| RedbStore::open(dir.join(REGISTRY_FILE), registrar::FORMAT)),
+        )?;
         let (registry, (store, overdue)) = (Registry::read(&records)?, registrar::punctual(store, self.store_timeout));
         let actors = Master::stand_by(node, config, store);
         actors.master.tell(Elected { registry, fetch_time: began.elapsed() });

@@ -20,6 +20,7 @@ mod prober;
 mod sandboxes;
 mod storage;
 pub mod store;
+pub mod write_ahead;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -47,7 +48,8 @@ pub use self::isolation::{IsolationError, IsolationFlags};
 pub use self::lock::WorkDirLock;
 pub use self::master_flags::{MasterFlags, parse_weights};
 pub use self::sandboxes::SandboxFlags;
-use self::store::{RedbStore, StoreError};
+use self::store::StoreError;
+use self::write_ahead::LoggedStore;
 use crate::api::{AgentApi, MasterApi};
 
 #[derive(Debug, thiserror::Error)]
@@ -146,11 +148,14 @@ pub fn refuse_foreign(work_dir: &Path) -> Result<(), DaemonError> {
     if is_foreign { Err(DaemonError::ForeignWorkDir(work_dir.to_owned())) } else { Ok(()) }
 }
 
-/// A store in a file, or with no file one that lasts as long as the process.
-fn open_store(file: Option<PathBuf>, format: u32) -> Result<(Rc<dyn Store>, Records), DaemonError> {
-    let Some(file) = file else { return Ok((Rc::new(MemoryStore::default()), Records::new())) };
-    let (store, records) = RedbStore::open(file, format)?;
-    Ok((Rc::new(store), records))
+/// The store that was opened, or if none was, one that lasts as long as the process.
+fn or_in_memory(
+    opened: Option<Result<(impl Store + 'static, Records), StoreError>>,
+) -> Result<(Rc<dyn Store>, Records), DaemonError> {
+    Ok(match opened.transpose()? {
+        Some((store, records)) => (Rc::new(store), records),
+        None => (Rc::new(MemoryStore::default()), Records::new()),
+    })
 }
 
 pub fn start_master(
@@ -194,7 +199,8 @@ pub fn start_agent(
     let pools =
         site.provider_config_dir.map(|folder| storage::read_pools(&folder, &work_dir)).transpose()?.unwrap_or_default();
     config.providers = pools.iter().map(|pool| (pool.info.clone(), pool.raw.clone())).collect();
-    let (store, checkpoints) = open_store(site.is_durable.then(|| work_dir.join("meta/agent.redb")), agent::FORMAT)?;
+    let (store, checkpoints) =
+        or_in_memory(site.is_durable.then(|| LoggedStore::open(work_dir.join("meta/agent.redb"), agent::FORMATS)))?;
     // Agents may be given one runtime dir between them, and must not take each other's containers for orphans.
     let own_name = work_dir.to_string_lossy().replace('%', "%25").replace('/', "%2F");
     let runtime = if site.runtime_dir.starts_with(&work_dir) {

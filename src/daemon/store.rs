@@ -1,6 +1,7 @@
 //! A store in one redb file.
 
 use std::fs::DirBuilder;
+use std::ops::RangeInclusive;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -19,21 +20,22 @@ const CACHE_BYTES: usize = 256 << 10;
 pub enum StoreError {
     #[error("{0} is in use by another daemon; two cannot share a work dir")]
     InUse(PathBuf),
-    #[error("{path} has format {found}, but this release reads only format {known}")]
+    #[error("{path} has format {found}, but this release reads only up to format {known}")]
     Format { path: PathBuf, found: u32, known: u32 },
     #[error("cannot use {path}: {cause}")]
     Failed { path: PathBuf, cause: Box<redb::Error> },
 }
 
 impl StoreError {
-    fn at(path: &Path, cause: redb::Error) -> Self {
-        match cause {
+    pub(super) fn at(path: &Path, cause: impl Into<redb::Error>) -> Self {
+        match cause.into() {
             redb::Error::DatabaseAlreadyOpen => Self::InUse(path.to_owned()),
             cause => Self::Failed { path: path.to_owned(), cause: Box::new(cause) },
         }
     }
 }
 
+#[derive(Clone)]
 pub struct RedbStore(Arc<Shared>);
 
 struct Shared {
@@ -44,28 +46,38 @@ struct Shared {
 
 impl RedbStore {
     /// Opens or creates the file and locks it. Returns all that it holds.
-    pub fn open(path: PathBuf, known: u32) -> Result<(Self, Records), StoreError> {
-        if let Some(found) = format_of(&path).filter(|found| *found != known) {
+    pub fn open(path: PathBuf, format: u32) -> Result<(Self, Records), StoreError> {
+        Self::open_any(path, format..=format)
+    }
+
+    /// The file is of the last of `formats` from now on.
+    pub(super) fn open_any(path: PathBuf, formats: RangeInclusive<u32>) -> Result<(Self, Records), StoreError> {
+        let known = *formats.end();
+        if let Some(found) = format_of(&path).filter(|found| !formats.contains(found)) {
             return Err(StoreError::Format { path, found, known });
         }
         let load = || {
             let database = open_file(&path)?;
-            let (found, records) = read_all(&database, known)?;
-            Ok((database, found, records))
+            let (found, records) = read_all(&database, &formats)?;
+            Ok::<_, redb::Error>((database, found, records))
         };
         let (database, found, records) = load().map_err(|cause| StoreError::at(&path, cause))?;
-        if found != known {
+        if !formats.contains(&found) {
             return Err(StoreError::Format { path, found, known });
         }
         Ok((Self(Arc::new(Shared { path, database: Mutex::new(Some(database)) })), records))
+    }
+
+    /// Blocks until the batch is durable.
+    pub(super) fn write(&self, batch: &Batch) -> Result<(), StoreError> {
+        self.0.write(batch).map_err(|cause| StoreError::at(&self.0.path, cause))
     }
 }
 
 impl Store for RedbStore {
     fn commit(&self, batch: Arc<Batch>) -> LocalBoxFuture<'static, Result<(), store::StoreError>> {
-        let shared = self.0.clone();
-        process::blocking(move || shared.write(&batch).map_err(|cause| StoreError::at(&shared.path, cause).into()))
-            .boxed_local()
+        let store = self.clone();
+        process::blocking(move || Ok(store.write(&batch)?)).boxed_local()
     }
 }
 
@@ -99,25 +111,23 @@ fn format_of(path: &Path) -> Option<u32> {
     Some(database.begin_read().ok()?.open_table(META).ok()?.get("format").ok()??.value())
 }
 
-/// A new file is stamped with the format that we know. Any other is left as it is.
-fn read_all(database: &Database, known: u32) -> Result<(u32, Records), redb::Error> {
+/// A file that is new or of an earlier format is stamped with the last. One that we cannot read is left as it is.
+fn read_all(database: &Database, formats: &RangeInclusive<u32>) -> Result<(u32, Records), redb::Error> {
     let transaction = database.begin_write()?;
     let found = transaction.open_table(META)?.get("format")?.map(|format| format.value());
-    let mut records = Records::new();
-    match found {
-        None => {
-            transaction.open_table(META)?.insert("format", known)?;
-            transaction.commit()?;
-        }
-        Some(found) if found == known => {
-            for entry in transaction.open_table(RECORDS)?.iter()? {
-                let (key, value) = entry?;
-                records.insert(key.value().to_owned(), value.value().to_vec());
-            }
-        }
-        Some(_) => {}
+    let (mut records, last) = (Records::new(), *formats.end());
+    if let Some(found) = found.filter(|found| !formats.contains(found)) {
+        return Ok((found, records));
     }
-    Ok((found.unwrap_or(known), records))
+    for entry in transaction.open_table(RECORDS)?.iter()? {
+        let (key, value) = entry?;
+        records.insert(key.value().to_owned(), value.value().to_vec());
+    }
+    if found != Some(last) {
+        transaction.open_table(META)?.insert("format", last)?;
+        transaction.commit()?;
+    }
+    Ok((last, records))
 }
 
 #[cfg(test)]

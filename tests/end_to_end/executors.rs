@@ -119,7 +119,8 @@ async fn a_custom_executor_carries_on_through_a_restart_and_keeps_its_secrets() 
         let (_, state) = daemon.post("/api/v1", json!({"type": "GET_STATE"})).await;
         assert!(state.contains("TOKEN") && !state.contains("bWFya2Vy"));
     }
-    let checkpoints = std::fs::read(cluster.path("agent/meta/agent.redb")).unwrap();
+    let checkpoints =
+        ["redb", "log"].map(|kind| std::fs::read(cluster.path(&format!("agent/meta/agent.{kind}"))).unwrap()).concat();
     assert!(!checkpoints.windows(8).any(|bytes| bytes == b"\x0a\x06marker"));
 
     // As an executor does that exits without waiting for the answer.

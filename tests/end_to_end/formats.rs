@@ -72,7 +72,7 @@ fn a_work_dir_of_a_later_release_or_of_apache_mesos_is_refused_untouched() {
         let transaction =
             redb::Database::open(later.join(sample.0)).map(|database| (database.begin_write().unwrap(), database));
         let (transaction, _database) = transaction.unwrap();
-        transaction.open_table(redb::TableDefinition::<&str, u32>::new("meta")).unwrap().insert("format", 2).unwrap();
+        transaction.open_table(redb::TableDefinition::<&str, u32>::new("meta")).unwrap().insert("format", 9).unwrap();
         transaction.commit().unwrap();
     }
     ["replicated_log", "meta/slaves/latest"].iter().for_each(|mark| fs::create_dir_all(mesos.join(mark)).unwrap());
@@ -80,7 +80,7 @@ fn a_work_dir_of_a_later_release_or_of_apache_mesos_is_refused_untouched() {
         || shell(&format!("cd {}; find . | sort; find . -type f -exec cksum {{}} +", folder.path().display()));
     let before = contents();
     for (work_dir, cause) in
-        [(later, "has format 2, but this release reads only format 1"), (mesos, "written by Apache Mesos")]
+        [(later, "has format 9, but this release reads only up to format"), (mesos, "written by Apache Mesos")]
     {
         let (mut master, mut export) = (mesolith(), mesolith());
         master.args(["master", "--port=0", "--ip=127.0.0.1", "--work_dir"]).arg(&work_dir);

@@ -12,8 +12,8 @@ use crate::executors::ExecutorRecord;
 use crate::run::{Driver, RunRecord};
 use crate::{Agent, AgentError};
 
-/// The version of the records below. Whoever opens the store refuses any other.
-pub const FORMAT: u32 = 1;
+/// The versions of the store that can be read. They have the same records, and the second keeps the latest in a log.
+pub const FORMATS: std::ops::RangeInclusive<u32> = 1..=2;
 const IDENTITY: &str = "agent";
 const BOOT: &str = "boot";
 const GONE: &str = "gone";

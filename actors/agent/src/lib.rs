@@ -45,7 +45,7 @@ use protocol::metrics::Counters;
 use protocol::operation::OperationKey;
 use protocol::{ContainerId, ExecutorKey, Resources, TaskKey, v1};
 
-pub use checkpoint::{FORMAT, Saved};
+pub use checkpoint::{FORMATS, Saved};
 pub use config::{Config, Notary, Reconfiguration, Recovery};
 pub use drain::Drain;
 pub use ending::Shutdown;

@@ -27,6 +27,15 @@ pub trait Store {
     fn commit(&self, batch: Arc<Batch>) -> LocalBoxFuture<'static, Result<(), StoreError>>;
 }
 
+pub fn apply(batch: &Batch, records: &mut Records) {
+    for (key, value) in batch {
+        match value {
+            Some(value) => records.insert(key.clone(), value.clone()),
+            None => records.remove(key),
+        };
+    }
+}
+
 /// A store that lasts as long as the process does, for clusters that are never restarted.
 #[derive(Clone, Default)]
 pub struct MemoryStore(Rc<RefCell<Records>>);
@@ -37,13 +46,7 @@ impl MemoryStore {
     }
 
     pub fn apply(&self, batch: &Batch) {
-        let mut records = self.0.borrow_mut();
-        for (key, value) in batch {
-            match value {
-                Some(value) => records.insert(key.clone(), value.clone()),
-                None => records.remove(key),
-            };
-        }
+        apply(batch, &mut self.0.borrow_mut());
     }
 }
 
