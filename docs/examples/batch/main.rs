@@ -1,6 +1,8 @@
 //! Runs shell commands on a cluster: `cargo run --example batch -- 127.0.0.1:5050 'sleep 1' 'exit 3'`.
 
 mod framework;
+#[cfg(test)]
+mod tests;
 
 use mesolith::client::Client;
 
