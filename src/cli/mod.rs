@@ -11,6 +11,8 @@ mod local;
 mod login;
 mod logs;
 mod master;
+#[cfg(test)]
+mod reference;
 mod registry;
 mod run;
 mod sim;
