@@ -16,17 +16,6 @@ pub(super) fn custom(line: &str) -> Value {
 }
 
 impl Rig {
-    async fn launch_group(&mut self, lines: &[(&str, &str)]) {
-        let tasks: Vec<_> =
-            lines.iter().map(|(id, line)| self.task(id, &json!({"command": {"value": line}}))).collect();
-        let resources = scalars(&[("cpus", 0.1), ("mem", 32.0), ("disk", 1.0)]);
-        let executor = json!({"executor_id": {"value": "pod"}, "type": "DEFAULT", "resources": resources});
-        self.accept(
-            json!({"type": "LAUNCH_GROUP", "launch_group": {"executor": executor, "task_group": {"tasks": tasks}}}),
-        )
-        .await;
-    }
-
     /// The test plays executor `e` from here on.
     async fn subscribe(&self) -> LocalBoxStream<'static, executor::Event> {
         let subscribe = SubscribeExecutor((self.scheduler.id().clone(), "e".into()), Default::default());

@@ -31,6 +31,8 @@ mod executor_tests;
 mod faults;
 mod invariants;
 #[cfg(test)]
+mod leak_tests;
+#[cfg(test)]
 mod libprocess_tests;
 #[cfg(test)]
 mod maintenance_tests;

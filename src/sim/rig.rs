@@ -35,13 +35,20 @@ pub fn on_rig(test: impl AsyncFnOnce(&mut Rig)) {
 }
 
 pub fn on_cluster(agents: usize, master_flags: &str, test: impl AsyncFnOnce(&mut Rig)) {
+    on_blueprint(blueprint(agents, master_flags), test);
+}
+
+pub fn blueprint(agents: usize, master_flags: &str) -> Blueprint {
+    let resources = "cpus:8;mem:8192;disk:100;gpus:2".parse().unwrap();
+    let agents = vec![AgentSpec { resources, attributes: Vec::new(), hostname: None }; agents];
+    let mut master = MasterFlags::read(master_flags.split_whitespace().map(str::to_owned).collect()).unwrap().config();
+    master.allocator.filter_gpu_agents = false;
+    Blueprint { agents, master, ..Blueprint::new(0) }
+}
+
+pub fn on_blueprint(blueprint: Blueprint, test: impl AsyncFnOnce(&mut Rig)) {
     run_virtual(async {
-        let resources = "cpus:8;mem:8192;disk:100;gpus:2".parse().unwrap();
-        let agents = vec![AgentSpec { resources, attributes: Vec::new(), hostname: None }; agents];
-        let mut master =
-            MasterFlags::read(master_flags.split_whitespace().map(str::to_owned).collect()).unwrap().config();
-        master.allocator.filter_gpu_agents = false;
-        let world = World::start(Blueprint { agents, master, ..Blueprint::new(0) }).await;
+        let world = World::start(blueprint).await;
         let main = async {
             let mut rig = Rig::join(&world, json!({})).await;
             test(&mut rig).await;
@@ -146,6 +153,21 @@ impl Rig {
 
     pub async fn launch(&mut self, id: &str, more: Value) {
         self.accept(json!({"type": "LAUNCH", "launch": {"task_infos": [self.task(id, &more)]}})).await;
+    }
+
+    /// Each task has an id and a `command`.
+    pub async fn launch_commands_as_group(&mut self, commands: impl IntoIterator<Item = (&str, Value)>) {
+        let tasks =
+            Vec::from_iter(commands.into_iter().map(|(id, command)| self.task(id, &json!({"command": command}))));
+        let resources = scalars(&[("cpus", 0.1), ("mem", 32.0), ("disk", 1.0)]);
+        let executor = json!({"executor_id": {"value": "pod"}, "type": "DEFAULT", "resources": resources});
+        let group = json!({"executor": executor, "task_group": {"tasks": tasks}});
+        self.accept(json!({"type": "LAUNCH_GROUP", "launch_group": group})).await;
+    }
+
+    /// Each task has an id and a shell line.
+    pub async fn launch_group(&mut self, lines: &[(&str, &str)]) {
+        self.launch_commands_as_group(lines.iter().map(|(id, line)| (*id, json!({"value": line})))).await;
     }
 
     pub async fn kill(&self, id: &str) {

@@ -30,6 +30,14 @@ impl Agent {
         }
     }
 
+    /// If the container has leaked, it also holds `freed`, which the master is about to hear is free.
+    pub(crate) fn extend_leak(&mut self, container: &ContainerId, freed: &Resources) {
+        if let Some(held) = self.leaks.get_mut(container) {
+            *held += freed;
+            self.save_leak(container);
+        }
+    }
+
     /// Lets go of a container's exit status, once what we have made of it is durable.
     pub(crate) fn forget_container(&mut self, container: ContainerId) {
         self.networks.swap_remove(&container);

@@ -15,7 +15,7 @@ use protocol::link::ToMaster;
 use protocol::v1::executor::event::Type;
 use protocol::v1::task_status::Reason;
 use protocol::v1::{self, TaskState};
-use protocol::{ContainerId, Executor, ExecutorKey, Framework, TaskKey, tags};
+use protocol::{ContainerId, Executor, ExecutorKey, Framework, Resources, TaskKey, tags};
 
 use super::calls::event_of;
 use super::{ExecutorRecord, ExecutorRun};
@@ -195,7 +195,12 @@ impl Agent {
     fn conclude(&mut self, key: &ExecutorKey, verdict: &Verdict, status: Option<i32>) {
         let Some(executor) = self.executors.swap_remove(key) else { return };
         tracing::info!("executor {} of framework {} has ended: {}", key.1, key.0, verdict.message);
-        executor.task_keys().for_each(|task| self.pronounce(&task, verdict.clone()));
+        // A leak grows with each message, so that the master never withholds what it still counts as used.
+        for task in executor.task_keys() {
+            self.extend_leak(&executor.record.container, &self.runs[&task].record.task.resources.clone());
+            self.pronounce(&task, verdict.clone());
+        }
+        self.extend_leak(&executor.record.container, &executor.record.executor.resources);
         self.counters.count("executors_terminated");
         self.erase_executor(&executor.record);
         self.tell_collector(|| Sandbox::Released(self.executor_sandbox(&executor.record)));
@@ -267,12 +272,12 @@ impl Handle<ExecutorTerminated> for Agent {
         if end.launch_error.is_some() {
             self.counters.count("container_launch_errors");
         }
-        let executor @ ExecutorRun { record, phase, cause, .. } = &self.executors[&key];
+        let ExecutorRun { record, phase, cause, .. } = &self.executors[&key];
         let verdict = verdict::on_executor(&end, cause.clone(), *phase).mentioning(&end.report);
         // Mesos's default executor leaves by itself, where ours has to be killed.
         let has_left = record.executor.is_default() && record.is_shutting_down && end.limitations.is_empty();
         let status = if has_left { Some(0) } else { end.exit.map(ExitStatusExt::into_raw) };
-        self.note_leak(&container, &end, self.executor_subject(executor).resources);
+        self.note_leak(&container, &end, Resources::default());
         self.conclude(&key, &verdict, status);
         self.forget_container(container);
     }

@@ -211,6 +211,8 @@ impl Master {
             ToMaster::Ended { framework_id, task_id, state, withheld } => {
                 let key = (framework_id, task_id);
                 agent.leaked = withheld;
+                // This may have crossed the order to abandon it. Whatever it still holds is now among the leaks.
+                agent.abandoned.entry(key.clone()).and_modify(|held| *held = Resources::default());
                 match self.task_on(id, &key) {
                     Some(live) if !live.task.state.is_terminal() => self.end_task(&key, state),
                     _ => self.withhold(id),
