@@ -147,7 +147,7 @@ pub fn main(mut args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
     let settings = args.api.settings(line, args.log.file("agent"))?;
     args.log.start("agent")?;
     let (gate, credential) = (args.security.gate()?, args.security.credential()?);
-    let mut config = agent::Config { notary: gate.notary(), ..config };
+    let mut config = agent::Config { notary: gate.notary(), acls: settings.acls.clone(), ..config };
     daemon::run(async {
         let (stop, retirement) = (daemon::stop_requested()?, daemon::retirement_requested()?);
         let endpoint = args.network.endpoint(args.port);

@@ -9,6 +9,7 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::confined::{Confined, GATE, scalar, shell, task};
 use crate::operator::Subscriber;
 use crate::rig::{Cluster, Daemon, Framework, mesolith, until};
 use crate::run::outcome;
@@ -324,6 +325,76 @@ async fn a_framework_gets_only_its_roles_and_its_users() {
     let mut framework = cluster.subscribe(info("eng/web")).await;
     framework.launch("t", "true").await;
     assert_eq!(framework.end().await, (TaskState::TaskError, "Not authorized to launch as user \"root\"".to_owned()));
+}
+
+#[tokio::test]
+async fn an_agent_refuses_a_user_that_only_its_master_allows() {
+    let acls = json!({"run_tasks": [rule(Action::RunTask, "NONE", "outlaw").1]}).to_string();
+    let cluster = Cluster::with(|daemon| {
+        if daemon.get_args().next().unwrap() == "agent" {
+            daemon.args(["--no-switch_user", "--acls", &acls]);
+        }
+    });
+    let mut framework = cluster.framework(false).await;
+    for (user, end) in [("outlaw", TaskState::TaskError), ("guest", TaskState::TaskFinished)] {
+        framework.launch_with(user, "true", |task| task.command.as_mut().unwrap().user = Some(user.into())).await;
+        assert_eq!(framework.end().await.0, end);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_check_runs_as_its_task_whatever_user_it_names() {
+    let cluster = Cluster::start();
+    shell(&format!("chmod 755 {}", cluster.path("").display()));
+    let mut framework = cluster.framework(false).await;
+    let command = json!({"value": "id -un > draft; mv draft checker", "user": "root"});
+    let check = from_json_value(&json!({"type": "COMMAND", "command": command, "delay_seconds": 0})).unwrap();
+    let as_nobody = |task: &mut v1::TaskInfo| {
+        task.command.as_mut().unwrap().user = Some("nobody".into());
+        task.health_check = Some(Box::new(check));
+    };
+    framework.launch_with("t", "until [ -e checker ]; do sleep 0.05; done; grep -qx nobody checker", as_nobody).await;
+    assert_eq!(framework.end().await.0, TaskState::TaskFinished);
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_leak_is_shown_only_to_those_who_may_view_its_container_and_its_role() {
+    let files = tempfile::tempdir().unwrap();
+    let logins = ["admin", "ann", "eve"].map(|principal| json!({"principal": principal, "secret": "secret"}));
+    std::fs::write(files.path().join("logins"), json!({"credentials": logins}).to_string()).unwrap();
+    let mut rules = vec![rule(Action::ViewContainer, "ann", "root"), rule(Action::ViewContainer, "eve", "eve")];
+    rules.extend([Action::GetEndpoint, Action::RemoveStandalone, Action::RunTask].map(|it| rule(it, "ANY", "ANY")));
+    let (acls, logins) =
+        (format!("--acls={}", acls(rules)), format!("--http_credentials={}/logins", files.path().display()));
+    let flags = [acls.as_str(), &logins, "--authenticate_http_readonly", "--authenticate_http_readwrite"];
+    let mut host = Confined::start("posix/cpu", &flags).await;
+
+    let mut reserved = scalar("mem", 32.0);
+    reserved["reservations"] = json!([{"type": "DYNAMIC", "role": "db"}]);
+    host.accept(|_| Some(json!({"type": "RESERVE", "reserve": {"resources": [reserved]}}))).await;
+    host.launch(&[task("t", GATE, json!({"resources": [scalar("cpus", 0.1), reserved]}))]).await;
+    let status = host.framework.status(|state| state == TaskState::TaskRunning).await;
+    let container = status.container_status.unwrap().container_id.unwrap().value;
+    // A cgroup that something is mounted on cannot be removed.
+    let stuck = host.root.cgroups().pop().unwrap().join("stuck").display().to_string();
+    shell(&format!("mkdir {stuck}; mount -t tmpfs tmpfs {stuck}"));
+    host.release("t");
+    host.framework.end().await;
+
+    let agent = host.cluster.agent();
+    let retry = format!("/mesolith/leaks/retry?container={container}");
+    for (who, sees_leak, sees_role) in [("admin", true, true), ("ann", true, false), ("eve", false, false)] {
+        let (status, ledger) = get(agent, who, "/mesolith/leaks").await;
+        assert_eq!(
+            (status, ledger.contains(&container), ledger.contains("mem(")),
+            (200, sees_leak, sees_role),
+            "{ledger}"
+        );
+        assert_eq!(send(request(agent, who, Method::POST, &retry)).await.0, if sees_leak { 200 } else { 404 });
+    }
+    shell(&format!("umount {stuck}"));
 }
 
 #[test]

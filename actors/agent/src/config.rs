@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use protocol::authorization::ExecutorClaims;
+use protocol::authorization::{Acls, ExecutorClaims};
 use protocol::{Resources, v1};
 
 #[derive(Clone, Debug)]
@@ -27,6 +27,8 @@ pub struct Config {
     pub boot_id: String,
     /// Runs each task as the user that it or its framework names.
     pub switch_user: bool,
+    /// Its `run_tasks` holds beside the master's, since hosts differ in their users.
+    pub acls: Arc<Acls>,
     /// Every task gets these, unless it sets them itself.
     pub environment: BTreeMap<String, String>,
     /// If there is one, each executor is started with a token.
@@ -97,6 +99,7 @@ impl Default for Config {
             recovery: Recovery::Reconnect,
             boot_id: String::new(),
             switch_user: true,
+            acls: Arc::default(),
             environment: BTreeMap::new(),
             notary: None,
             registration_backoff: Duration::from_secs(1),

@@ -2,12 +2,14 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use containerizer::LaunchError;
 use containerizer::host::Identity;
 use containerizer::messages::{Destroy, Launch, LaunchCommand, Subject, Wait};
 use futures::future::join;
 use process::{Handle, detach, message};
+use protocol::authorization::Approver;
 use protocol::link::RunTask;
 use protocol::v1::task_status::{Reason, Source};
 use protocol::v1::{self, TaskState};
@@ -40,6 +42,10 @@ impl Agent {
         if !self.can_take(&task) {
             return;
         }
+        let user = command.user.as_ref().unwrap_or(&framework.info.user);
+        if !Approver::of_framework(&self.config.acls, &framework).may_run_as(&framework, user) {
+            return self.refuse_task(&framework, task, Verdict::unauthorized(user, false));
+        }
         let (key, container) = (task.key(), self.new_container_id());
         let mut run = Run::new(RunRecord::new(framework, task, container.clone()), Phase::Queued);
         let RunRecord { framework, task, .. } = &run.record;
@@ -61,6 +67,14 @@ impl Agent {
             tracing::error!("ignored an order to run task {:?}: its id is in use or not valid", task.id);
         }
         can_take
+    }
+
+    /// Ends a task of which nothing has been made.
+    pub(crate) fn refuse_task(&mut self, framework: &Arc<Framework>, task: Task, verdict: Verdict) {
+        tracing::warn!("refused task {} of framework {}: {}", task.id, framework.id, verdict.message);
+        let (key, record) = (task.key(), RunRecord::new(framework.clone(), task, self.new_container_id()));
+        self.runs.insert(key.clone(), Run::new(record, Phase::Queued));
+        self.pronounce(&key, verdict);
     }
 
     pub(crate) fn new_container_id(&self) -> ContainerId {

@@ -46,6 +46,11 @@ impl Verdict {
         Self::new(TaskState::TaskDropped, Reason::ExecutorTerminated, format!("Failed to launch container: {cause}"))
     }
 
+    pub fn unauthorized(user: &str, is_group: bool) -> Self {
+        let reason = if is_group { Reason::TaskGroupUnauthorized } else { Reason::TaskUnauthorized };
+        Self::new(TaskState::TaskError, reason, format!("Not authorized to launch as user {user:?} on this agent"))
+    }
+
     pub fn overdue(limit: Duration) -> Self {
         Self::failed(Reason::ExecutorRegistrationTimeout, format!("Failed to launch container within {limit:?}"))
     }

@@ -120,7 +120,8 @@ impl Handle<Run> for Containerizer {
             Err(error) => return Later::new(ready(Err(error))),
         };
         let subject = Subject { id: id.clone(), is_debug: true, ..Subject::default() };
-        let launched = self.launch(subject, Plan { program, user: command.user, ..Plan::default() });
+        // It runs as its parent does, whatever user it names: no ACL has been asked about that one.
+        let launched = self.launch(subject, Plan { program, ..Plan::default() });
         let (container, pid) = (self.containers.get(&id).cloned(), self.crew.cx.pid().clone());
         Later::new(async move {
             let launched = launched.await;

@@ -10,7 +10,8 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use isolator::PersistentVolume;
 use process::{Handle, message, time};
-use protocol::link::Assignment;
+use protocol::authorization::Approver;
+use protocol::link::{Assignment, ToMaster};
 use protocol::v1::executor::Event;
 use protocol::v1::executor::event::{self, Type};
 use protocol::v1::task_status::Reason;
@@ -52,7 +53,18 @@ impl Agent {
             return;
         }
         let (key, group) = (executor.key(), self.cx.node().uuid().as_u128());
-        if let Some(info) = start.filter(|_| !self.executors.contains_key(&key)) {
+        let start = start.filter(|_| !self.executors.contains_key(&key));
+        let approver = Approver::of_framework(&self.config.acls, framework);
+        if let Some(user) = tasks.iter().find_map(|(_, info)| approver.refused_user(framework, info)) {
+            let verdict = Verdict::unauthorized(user, is_group);
+            tasks.into_iter().for_each(|(task, _)| self.refuse_task(framework, task, verdict.clone()));
+            // The master has counted it since it sent this.
+            if start.is_some() {
+                self.session.send(ToMaster::ExecutorEnded { executor: key, status: None, withheld: self.withheld() });
+            }
+            return;
+        }
+        if let Some(info) = start {
             self.start_executor(framework.clone(), executor.clone(), info);
         }
         let host = self.executors.get(&key).filter(|run| !run.is_leaving()).map(|run| run.record.container.clone());

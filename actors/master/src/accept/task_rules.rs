@@ -51,8 +51,8 @@ impl TaskError {
 }
 
 pub fn check(info: &TaskInfo, resources: &Resources, plan: &Plan, scene: &Scene<'_>) -> Result<(), TaskError> {
-    if !scene.approver.may_run(scene.framework, info) {
-        return Err(TaskError::Unauthorized(info.user().unwrap_or(&scene.framework.info.user).to_owned()));
+    if let Some(user) = scene.approver.refused_user(scene.framework, info) {
+        return Err(TaskError::Unauthorized(user.to_owned()));
     }
     ids::validate(info.task_id.as_str()).map_err(|error| TaskError::Id("task_id", error))?;
     match (scene.id_use)(&info.task_id) {

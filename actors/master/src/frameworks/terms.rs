@@ -22,7 +22,7 @@ pub enum TermsError {
     UnlistedRole(Role),
     #[error("role '{0}' is not one of the framework's roles")]
     ForeignRole(Role),
-    #[error("user 'root' may not run frameworks, because the master has --no-root_submissions")]
+    #[error("a framework must name a user other than 'root', because the master has --no-root_submissions")]
     Root,
     #[error("Not authorized to register a framework with the roles {:?}", Vec::from_iter(.0.iter().map(Role::as_str)))]
     Unauthorized(BTreeSet<Role>),
@@ -58,7 +58,8 @@ impl Terms {
         if let Some(role) = framework.roles.iter().find(|role| !config.allows(role)) {
             return Err(TermsError::UnlistedRole(role.clone()));
         }
-        if framework.info.user == "root" && !config.root_submissions {
+        // With no name, its tasks would run as their agent does.
+        if matches!(framework.info.user.as_str(), "root" | "") && !config.root_submissions {
             return Err(TermsError::Root);
         }
         if !Approver::of_framework(&config.acls, &framework).may_register(&framework) {

@@ -93,8 +93,17 @@ impl Approver {
         if roles.is_empty() { self.acls.permissive } else { roles.iter().all(may_use) }
     }
 
-    pub fn may_run(&self, framework: &Framework, task: &v1::TaskInfo) -> bool {
-        self.may_on(Action::RunTask, task.user().unwrap_or(&framework.info.user))
+    /// An empty name switches to nobody, and so leaves a command with the agent's root or with its framework's user.
+    pub fn may_run_as(&self, framework: &Framework, user: &str) -> bool {
+        let may = |user| self.may_on(Action::RunTask, user);
+        may(user) && (!user.is_empty() || (may("root") && may(&framework.info.user)))
+    }
+
+    /// Whom the task, or a custom executor that it names, would run as and may not.
+    pub fn refused_user<'a>(&self, framework: &'a Framework, task: &'a v1::TaskInfo) -> Option<&'a str> {
+        let of_executor = task.executor.as_ref().and_then(|executor| executor.command.as_ref());
+        let users = std::iter::once(task.user()).chain(of_executor.map(|command| command.user.as_deref()));
+        users.map(|user| user.unwrap_or(&framework.info.user)).find(|user| !self.may_run_as(framework, user))
     }
 
     pub fn sees_all_work(&self) -> bool {

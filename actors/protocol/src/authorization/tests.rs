@@ -36,6 +36,25 @@ fn the_first_rule_that_matches_decides_and_permissive_decides_the_rest() {
 }
 
 #[test]
+fn neither_an_empty_name_nor_an_executor_leads_to_a_refused_user() {
+    let ann = approver(Some("ann"), true, &[(Action::RunTask, "NONE", "root")]);
+    let executor = |command: Value| json!({"executor_id": {"value": "e"}, "command": command});
+    for (of_framework, mut task, refused) in [
+        ("root", json!({"command": {"user": "web"}}), None),
+        ("", json!({"command": {}}), Some("")),
+        ("web", json!({"command": {"user": ""}}), Some("")),
+        ("web", json!({"command": {"user": "web"}, "executor": executor(json!({"user": "root"}))}), Some("root")),
+        ("root", json!({"command": {"user": "web"}, "executor": executor(json!({}))}), Some("root")),
+        ("root", json!({"command": {"user": "web"}, "executor": {"executor_id": {"value": "e"}}}), None),
+    ] {
+        let info = json!({"id": {"value": "f"}, "name": "", "user": of_framework});
+        let framework = Framework::try_from(from_json_value::<v1::FrameworkInfo>(&info).unwrap()).unwrap();
+        (task["name"], task["task_id"], task["agent_id"]) = (json!(""), json!({"value": "t"}), json!({"value": "a"}));
+        assert_eq!(ann.refused_user(&framework, &from_json_value(&task).unwrap()), refused, "{task}");
+    }
+}
+
+#[test]
 fn a_subtree_is_all_below_a_role_and_only_roles_have_one() {
     let ann = approver(Some("ann"), false, &[(Action::ViewRole, "ann", "eng/% ops"), (Action::RunTask, "ann", "a/%")]);
     let roles = ["eng/web", "eng/web/edge", "ops", "eng", "engine/room", "ops/night"];
