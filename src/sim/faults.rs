@@ -55,6 +55,8 @@ pub enum Fault {
     LeaderCutOff { lasting: Duration },
     /// The ZooKeeper of several masters answers nobody.
     ZooKeeperOutage { lasting: Duration },
+    /// Someone whom the ACLs hold back tries an operator's calls, and as a framework tries tasks and reservations.
+    Trespass,
 }
 
 /// Something that is done on an agent's host.
@@ -150,6 +152,7 @@ impl Fault {
             | Self::AgentRestart { agent, .. } => Some(agent),
             Self::SchedulerDisconnect { .. } | Self::MasterRestart { .. } | Self::MasterCrash { .. } => None,
             Self::SessionExpiry { .. } | Self::LeaderCutOff { .. } | Self::ZooKeeperOutage { .. } => None,
+            Self::Trespass => None,
         }
     }
 
@@ -174,9 +177,11 @@ impl Fault {
             | Self::LeaderCutOff { lasting }
             | Self::ZooKeeperOutage { lasting }
             | Self::MasterRestart { lasting } => lasting,
-            Self::Cut { .. } | Self::TaskCrash { .. } | Self::KillDuring { .. } | Self::MarkGone { .. } => {
-                Duration::ZERO
-            }
+            Self::Cut { .. }
+            | Self::TaskCrash { .. }
+            | Self::KillDuring { .. }
+            | Self::MarkGone { .. }
+            | Self::Trespass => Duration::ZERO,
         }
     }
 
@@ -206,6 +211,7 @@ impl Fault {
             Self::SessionExpiry { .. } => "session_expiry",
             Self::LeaderCutOff { .. } => "leader_cut_off",
             Self::ZooKeeperOutage { .. } => "zookeeper_outage",
+            Self::Trespass => "trespass",
         }
     }
 }

@@ -22,6 +22,8 @@
 
 #![warn(missing_docs)]
 
+#[cfg(test)]
+mod acl_tests;
 mod behaviour;
 mod cast;
 #[cfg(test)]

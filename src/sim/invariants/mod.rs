@@ -1,5 +1,6 @@
 //! What must hold in every run. It is all checked from outside the actors, through what they answer and send.
 
+pub mod acls;
 mod books;
 mod events;
 mod promises;
@@ -81,6 +82,7 @@ async fn audit(world: &World) -> u64 {
         .and_then(|()| quota::check(&books, world.watch.last_jolt()))
         .and_then(|()| world.promises.check(&books.master))
         .and_then(|()| volumes::check(&books, world))
+        .and_then(|()| acls::check(&books))
     {
         world.watch.violate(invariant, detail);
     }

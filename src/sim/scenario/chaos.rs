@@ -34,9 +34,10 @@ impl Scenario {
         let quotas = (0..dice.0.random_range(0..=4)).flat_map(|_| dice.quota()).collect();
         let reservations = (0..dice.0.random_range(0..=2)).map(|_| dice.reservation()).collect();
         // Each run has only some kinds of fault, so that the milder ones are not always drowned out.
-        let kinds: Vec<_> = Kind::ALL.into_iter().filter(|_| dice.0.random_bool(0.6)).collect();
+        let kinds: Vec<_> = Kind::COMMON.into_iter().filter(|_| dice.0.random_bool(0.6)).collect();
         let masters = if seed.is_multiple_of(3) { dice.0.random_range(2..=3) } else { 1 };
         let kinds = kinds.into_iter().chain(Kind::OF_ELECTIONS.into_iter().filter(|_| masters > 1));
+        let kinds = kinds.chain((seed % 4 == 1).then_some(Kind::Trespass));
         let faults = kinds.flat_map(|kind| dice.faults(kind)).collect();
         let timing = Timing {
             network: dice.milliseconds(0, 50),
@@ -182,7 +183,7 @@ impl Dice {
             Kind::MasterRestart | Kind::Reboot | Kind::Retire | Kind::MarkGone => 3,
             Kind::Deactivate | Kind::Drain | Kind::Maintenance => 2,
             Kind::SessionExpiry | Kind::LeaderCutOff | Kind::ZooKeeperOutage => 3,
-            Kind::MasterCrash => 6,
+            Kind::MasterCrash | Kind::Trespass => 6,
             _ => 12,
         };
         let strikes = self.0.random_range(1..=most);

@@ -41,12 +41,14 @@ pub enum Kind {
     LeaderCutOff,
     #[serde(rename = "zookeeper_outage")]
     ZooKeeperOutage,
+    Trespass,
 }
 
 impl Kind {
-    /// Those that need several masters. They are not among [`Kind::ALL`].
+    /// Those that need several masters.
     pub const OF_ELECTIONS: [Self; 3] = [Self::SessionExpiry, Self::LeaderCutOff, Self::ZooKeeperOutage];
-    pub const ALL: [Self; 20] = [
+    /// Those that any seed of `--chaos` may have.
+    pub const COMMON: [Self; 20] = [
         Self::Delay,
         Self::Cut,
         Self::Partition,
@@ -105,7 +107,7 @@ impl FaultPlan {
         let mut strikes = Vec::new();
         for time in times {
             let victims = match (self.kind, self.agent) {
-                (Kind::MasterRestart | Kind::MasterCrash | Kind::SchedulerDisconnect, _) => vec![0],
+                (Kind::MasterRestart | Kind::MasterCrash | Kind::SchedulerDisconnect | Kind::Trespass, _) => vec![0],
                 (kind, _) if Kind::OF_ELECTIONS.contains(&kind) => vec![0],
                 (_, Some(first)) => (first..agents).take(self.count).collect(),
                 (_, None) => index::sample(random, agents, self.count.min(agents)).into_vec(),
@@ -152,6 +154,7 @@ impl FaultPlan {
             Kind::SessionExpiry => Fault::SessionExpiry { lasting },
             Kind::LeaderCutOff => Fault::LeaderCutOff { lasting },
             Kind::ZooKeeperOutage => Fault::ZooKeeperOutage { lasting },
+            Kind::Trespass => Fault::Trespass,
         }
     }
 }

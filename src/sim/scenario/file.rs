@@ -366,7 +366,8 @@ impl QuotaEntry {
 
 impl FaultEntry {
     fn plan(&self, scenario: &Scenario) -> Result<FaultPlan, String> {
-        let is_instant = matches!(self.kind, Kind::Cut | Kind::TaskCrash | Kind::KillDuring | Kind::MarkGone);
+        let is_instant =
+            matches!(self.kind, Kind::Cut | Kind::TaskCrash | Kind::KillDuring | Kind::MarkGone | Kind::Trespass);
         let is_unknown = |name: &&String| scenario.frameworks.iter().all(|plan| plan.name != **name);
         match *self {
             Self { at: None, every: None, .. } => Err("a fault needs `at` or `every`".to_owned()),

@@ -17,7 +17,6 @@ use registrar::zookeeper::{Candidate, SESSION_TIMEOUT, Settings};
 use super::World;
 use super::network::Path;
 use super::outage::Outage;
-use crate::api::MasterApi;
 use crate::daemon::{DaemonError, LeaderDialer, Tenure};
 use crate::sim::invariants::Succession;
 use crate::sim::watch::Watch;
@@ -119,7 +118,7 @@ impl World {
             let mut tenure =
                 Tenure::contested(&node, config, succession.tap(candidate.store()), candidate, STORE_TIMEOUT);
             succession.observe(&node);
-            let api = MasterApi::new(tenure.actors.clone(), None);
+            let api = world.api_of(tenure.actors.clone());
             detach(async move {
                 let take_office = || {
                     node.observe(world.master_tripwire.clone());

@@ -14,10 +14,12 @@ mod outage;
 mod processes;
 mod storage;
 mod switchboard;
+pub mod trespass;
 
 use std::cell::{Cell, RefCell};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use agent::{Agent, Recovery};
@@ -27,6 +29,7 @@ use master::Master;
 use process::observer::Observer;
 use process::time::Clock;
 use process::{Guard, Node, detach, runtime, time};
+use protocol::authorization::Acls;
 use protocol::{Resources, v1};
 use rand::{RngExt, SeedableRng};
 use registrar::Registry;
@@ -46,7 +49,7 @@ pub use self::switchboard::Switchboard;
 use super::invariants::Promises;
 use super::watch::Watch;
 use super::{Behaviour, Fault, Random};
-use crate::api::MasterApi;
+use crate::api::{MasterApi, Settings};
 
 pub const MAX_AGENTS: usize = 200_000;
 
@@ -61,6 +64,8 @@ pub struct AgentSpec {
 pub struct Blueprint {
     pub seed: u64,
     pub master: master::Config,
+    /// The masters', and the agents'.
+    pub acls: [Arc<Acls>; 2],
     /// More than one elect their leader through ZooKeeper.
     pub masters: usize,
     pub agents: Vec<AgentSpec>,
@@ -89,7 +94,8 @@ impl Default for Timing {
 impl Blueprint {
     pub fn new(seed: u64) -> Self {
         let (master, commands) = (master::Config::default(), Rc::new(Behaviour::of_shell));
-        Self { seed, master, masters: 1, agents: Vec::new(), timing: Timing::default(), commands, observer: None }
+        let (acls, timing) = (trespass::acls(), Timing::default());
+        Self { seed, master, acls, masters: 1, agents: Vec::new(), timing, commands, observer: None }
     }
 }
 
@@ -118,6 +124,7 @@ pub struct World {
     pub promises: Rc<Promises>,
     master: RefCell<Option<Guard>>,
     master_config: master::Config,
+    agent_acls: Arc<Acls>,
     master_disk: Disk,
     master_outage: Outage,
     master_tripwire: Rc<Tripwire>,
@@ -149,7 +156,9 @@ impl Machine {
 }
 
 impl World {
-    pub async fn start(Blueprint { seed, master, masters, agents, timing, commands, observer }: Blueprint) -> Rc<Self> {
+    pub async fn start(blueprint: Blueprint) -> Rc<Self> {
+        let Blueprint { seed, master, acls: [acls, agent_acls], masters, agents, timing, commands, observer } =
+            blueprint;
         let (watch, outside, mut random) = (Watch::start(), Outside::new(), Random::seed_from_u64(seed));
         let switchboard = Switchboard::new(timing.network, watch.clone());
         let surroundings = Rc::new(host::Surroundings {
@@ -181,7 +190,8 @@ impl World {
             switchboard,
             clock: Clock::starting_now(),
             master: RefCell::new(None),
-            master_config: master,
+            master_config: master::Config { acls, ..master },
+            agent_acls,
             master_disk: Disk::new(timing.disk_sync),
             master_outage: Outage::default(),
             master_tripwire: Rc::default(),
@@ -213,8 +223,14 @@ impl World {
         node.observe(self.promises.clone());
         let registry = Registry::read(&disk.records()).expect("a simulated disk damages nothing");
         let (actors, guard) = runtime::boot(move || Master::spawn(&node, config, Rc::new(disk), registry)).await;
-        self.switchboard.set_master(Some(MasterApi::new(actors, None)));
+        self.switchboard.set_master(Some(self.api_of(actors)));
         self.master.replace(Some(guard));
+    }
+
+    fn api_of(&self, master: master::Actors) -> MasterApi {
+        let mut api = MasterApi::new(master, None);
+        api.settings = Arc::new(Settings { acls: self.master_config.acls.clone(), ..Settings::default() });
+        api
     }
 
     fn hostname_of(&self, agent: usize) -> String {
@@ -232,6 +248,7 @@ impl World {
             resources: spec.resources.filter(|kind| kind.provider.is_none()),
             providers: storage::providers(&spec.resources),
             attributes: spec.attributes.clone(),
+            acls: self.agent_acls.clone(),
             // Simulated agents serve no API, so nobody could ask.
             max_completed_executors_per_framework: 0,
             ..agent::Config::default()
@@ -296,6 +313,7 @@ impl World {
             Fault::Maintenance { agent, .. } => self.send_on_errand(Errand::Maintain, agent, until),
             Fault::MarkGone { agent, drains_first: false } => self.send_on_errand(Errand::MarkGone, agent, until),
             Fault::MarkGone { agent, drains_first: true } => self.send_on_errand(Errand::DrainForGood, agent, until),
+            Fault::Trespass => self.outside.run(trespass::trespass(self.clone())),
         }
     }
 
