@@ -8,11 +8,13 @@ use mesolith::client::{Client, Error};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
+use crate::authentication::{MARKER, harden, secrets};
 use crate::browser::Browser;
 use crate::ensemble::ZooKeeper;
 use crate::registry::{SAMPLE, export, import, set_weight, weights};
 use crate::rig::{Daemon, Framework, PATIENCE, mesolith, signal, until, user};
 use crate::run::outcome;
+use crate::tls::{bearing, certify};
 
 const ELECTED: &str = "elected as the leading master";
 const FOLLOWING: &str = "the leader is";
@@ -121,6 +123,41 @@ async fn with_a_password_anyone_finds_the_leader_but_only_masters_stand_or_read_
     let shown = leader.get("/flags").await.text().await.unwrap()
         + &std::fs::read_to_string(log.join("mesolith-master.log")).unwrap();
     assert!(shown.contains(ELECTED) && !shown.contains(PASSWORD));
+}
+
+#[tokio::test]
+#[ignore = "needs Debian's zookeeper"]
+async fn a_cluster_with_credentials_and_tls_fails_over_and_stays_shut() {
+    let (zookeeper, files) = (ZooKeeper::start(), certify(secrets()));
+    let (folder, url) = (files.path(), zookeeper.url("/mesos").replace("zk://", &format!("zk://mesos:{MARKER}@")));
+    let start = |mut daemon: Command, name: &str, ready| {
+        harden(bearing(&mut daemon, folder, "good"), folder);
+        Daemon::start(daemon.arg("--logging_level=DEBUG").arg("--log_dir").arg(folder.join("logs").join(name)), ready)
+    };
+    let leader = start(master(&url, folder), "leader", ELECTED);
+    let follower = start(master(&url, folder), "follower", FOLLOWING);
+    let mut agent = mesolith();
+    agent.args(["agent", "--port=0", "--master", &url, "--work_dir"]).arg(folder.join("work"));
+    let _agent = start(agent, "agent", "registered as agent");
+
+    let run = |masters: &str, who: &str| {
+        let mut command = mesolith();
+        bearing(&mut command, folder, "good").env("MESOS_CREDENTIAL", folder.join(who));
+        outcome(command.args(["run", "--master", masters, "--", "echo", "hello"]))
+    };
+    let admits_only_ann = |masters: &str| {
+        let (code, output, complaint) = run(masters, "ann");
+        assert!(code == 0 && output == "hello\n" && !complaint.contains(MARKER), "{complaint}");
+        let (code, _, complaint) = run(masters, "impostor");
+        assert!(code == 1 && complaint.contains("401") && !complaint.contains(MARKER), "{complaint}");
+    };
+    admits_only_ann(&url);
+    admits_only_ann(&follower.address);
+    assert_eq!(leader.exit(Some(Signal::SIGTERM)).await, Some(0));
+    admits_only_ann(&url);
+
+    let logs = crate::confined::shell(&format!("cat {}/logs/*/*", folder.display()));
+    assert!(logs.matches(ELECTED).count() == 2 && !logs.contains(MARKER), "{logs}");
 }
 
 #[tokio::test]

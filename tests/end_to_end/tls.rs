@@ -20,13 +20,14 @@ pub fn certify(folder: TempDir) -> TempDir {
     };
     let (ours, theirs) = (authority("ours"), authority("theirs"));
     std::fs::write(folder.path().join("ca.crt"), ours.pem()).unwrap();
-    for (name, host, issuer, last_year) in [
-        ("good", "127.0.0.1", &ours, 4000),
+    for (name, hosts, issuer, last_year) in [
+        ("good", "127.0.0.1 localhost", &ours, 4000),
         ("expired", "127.0.0.1", &ours, 2001),
         ("foreign", "127.0.0.1", &theirs, 4000),
         ("misnamed", "elsewhere.example", &ours, 4000),
     ] {
-        let (mut params, key) = (CertificateParams::new([host.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+        let hosts = Vec::from_iter(hosts.split(' ').map(str::to_owned));
+        let (mut params, key) = (CertificateParams::new(hosts).unwrap(), KeyPair::generate().unwrap());
         params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
         std::fs::write(folder.path().join(format!("{name}.crt")), params.signed_by(&key, issuer).unwrap().pem())
             .unwrap();
@@ -73,8 +74,10 @@ fn a_server_is_trusted_only_with_a_good_certificate() {
         let mut master = mesolith();
         bearing(master.args(["master", "--port=0", "--registry=in_memory"]), files.path(), name);
         let master = crate::rig::Daemon::start(&mut master, "");
-        let (code, _, complaint) =
-            outcome(bearing(&mut mesolith(), files.path(), "good").args(["top", &master.address]));
+        let mut command = mesolith();
+        // Requiring certificates of clients implies it.
+        bearing(&mut command, files.path(), "good").env_remove("LIBPROCESS_SSL_VERIFY_SERVER_CERT");
+        let (code, _, complaint) = outcome(command.args(["top", &master.address]));
         assert!(code == 1 && complaint.contains(cause), "{complaint}");
     }
 }

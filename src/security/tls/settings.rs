@@ -48,14 +48,17 @@ impl Settings {
         let flag = |name, default| {
             text(name).map_or(Some(default), |value| boolean(&value)).ok_or(TlsError::Value(name, "true or false"))
         };
-        let (is_enabled, requires_both) = (flag("ENABLED", false)?, flag("REQUIRE_CERT", false)?);
+        let is_enabled = flag("ENABLED", false)?;
+        // As in Mesos, either spelling turns a check on, and who checks clients checks servers too.
+        let verifies_clients = flag("REQUIRE_CLIENT_CERT", false)? | flag("REQUIRE_CERT", false)?;
+        let is_asked_to_verify = verifies_clients | flag("VERIFY_CERT", false)?;
         let old = OLD_VERSIONS.into_iter().filter(|name| flag(name, false).unwrap_or(true));
         Ok(Self {
             is_enabled,
             admits_plain: flag("SUPPORT_DOWNGRADE", false)?,
             // Mesos's default is to trust any server. Who asks for https:// without its variables gets the usual care.
-            verifies_servers: flag("VERIFY_SERVER_CERT", flag("VERIFY_CERT", !is_enabled)?)? || requires_both,
-            verifies_clients: flag("REQUIRE_CLIENT_CERT", requires_both)?,
+            verifies_servers: flag("VERIFY_SERVER_CERT", flag("VERIFY_CERT", !is_enabled)?)? || is_asked_to_verify,
+            verifies_clients,
             uses_reverse_names: match text("HOSTNAME_VALIDATION_SCHEME").as_deref() {
                 None => is_enabled,
                 Some("legacy") => true,
@@ -169,7 +172,9 @@ mod tests {
         assert_eq!(checks("").unwrap(), (false, true, false));
         assert_eq!(checks("LIBPROCESS_SSL_ENABLED=1").unwrap(), (true, false, false));
         assert_eq!(checks("SSL_ENABLED=true SSL_REQUIRE_CERT=true").unwrap(), (true, true, true));
-        assert_eq!(checks("SSL_ENABLED=1 LIBPROCESS_SSL_REQUIRE_CLIENT_CERT=1").unwrap(), (true, false, true));
+        assert_eq!(checks("SSL_ENABLED=1 LIBPROCESS_SSL_REQUIRE_CLIENT_CERT=1").unwrap(), (true, true, true));
+        assert_eq!(checks("SSL_ENABLED=1 SSL_REQUIRE_CERT=1 SSL_REQUIRE_CLIENT_CERT=0").unwrap(), (true, true, true));
+        assert_eq!(checks("SSL_ENABLED=1 SSL_VERIFY_CERT=1 SSL_VERIFY_SERVER_CERT=0").unwrap(), (true, true, false));
         assert_eq!(
             checks("LIBPROCESS_SSL_ENABLED=on").unwrap_err().to_string(),
             "LIBPROCESS_SSL_ENABLED must be true or false"
