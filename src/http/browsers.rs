@@ -13,28 +13,33 @@ const FOR_PAGES: &str =
 const FOR_DATA: &str = "default-src 'none'; frame-ancestors 'none'";
 /// The one endpoint of Mesos on which a GET changes something, by its last part: slashes may be doubled.
 const CHANGED_BY_GET: &str = "/toggle";
+/// The endpoints that change something and have a realm of their own, likewise.
+const OWN_REALMS: [(&str, Realm); 2] = [("/scheduler", Realm::Scheduler), ("/executor", Realm::Executor)];
 
 /// Turns away a change that a page of another site asks for. Clients that are no browsers send neither header.
 pub fn refusal(request: &HttpRequest, gate: &Gate) -> Option<HttpResponse> {
-    if request.method().is_safe() && !request.match_info().as_str().contains(CHANGED_BY_GET) {
+    let path = request.match_info().as_str();
+    if request.method().is_safe() && !path.contains(CHANGED_BY_GET) {
         return None;
     }
+    let needs_credentials = gate.guards(Realm::ReadWrite)
+        && OWN_REALMS.iter().all(|(part, realm)| !path.contains(part) || gate.guards(*realm));
     let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let is_ours = match text("origin") {
-        Some(origin) => is_own_origin(origin, text("host").unwrap_or_default(), gate),
+        Some(origin) => is_own_origin(origin, text("host").unwrap_or_default(), gate, needs_credentials),
         None => text("sec-fetch-site").is_none_or(|site| matches!(site, "same-origin" | "none")),
     };
     let cause = "this comes from a page of another site; if the site is this daemon's, name it in --browser_hostnames";
     (!is_ours).then(|| HttpResponse::Forbidden().content_type(mime::TEXT_PLAIN_UTF_8).body(cause))
 }
 
-fn is_own_origin(origin: &str, host: &str, gate: &Gate) -> bool {
+fn is_own_origin(origin: &str, host: &str, gate: &Gate, needs_credentials: bool) -> bool {
     let Ok(origin) = Url::parse(origin) else { return false };
     let name = origin.host_str().unwrap_or_default();
     let is_listed = gate.hostnames.iter().any(|own| own.eq_ignore_ascii_case(name));
     // Any site can point its own name at our address. The browser has no credentials for that name, though.
     let cannot_be_rebound =
-        name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || gate.guards(Realm::ReadWrite);
+        name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() || needs_credentials;
     // The port counts, because tasks serve pages on other ports of our host. A proxy must pass `Host` on.
     origin.authority().eq_ignore_ascii_case(host) && (is_listed || cannot_be_rebound)
 }

@@ -123,6 +123,19 @@ async fn a_token_is_good_only_for_its_own_executor_and_what_is_nested_in_it() {
 }
 
 #[tokio::test]
+async fn a_page_that_has_pointed_its_own_name_at_a_master_reaches_no_open_realm() {
+    let (files, mut master) = (secrets(), mesolith());
+    master.args(["master", "--port=0", "--registry=in_memory", "--authenticate_http_readwrite", "--credentials"]);
+    let master = Daemon::start(master.arg(files.path().join("credentials")), "");
+    let subscribe = json!({"type": "SUBSCRIBE", "subscribe": {"framework_info": {"user": "", "name": ""}}});
+    for (path, status) in [("/api/v1", 401), ("/api/v1/scheduler", 403), ("/api/v1//%73cheduler/", 403)] {
+        let request = http().post(format!("http://{}{path}", master.address)).body(subscribe.to_string());
+        let request = request.header("Host", "rebound.example").header("Origin", "http://rebound.example");
+        assert_eq!(request.header("Content-Type", "application/json").send().await.unwrap().status(), status, "{path}");
+    }
+}
+
+#[tokio::test]
 async fn a_page_of_another_site_changes_nothing() {
     let cluster = Cluster::start();
     let call = json!({"type": "UPDATE_WEIGHTS", "update_weights": {"weight_infos": [{"role": "r", "weight": 2}]}});
