@@ -7,14 +7,15 @@ use std::time::Duration;
 use actix_web::http::header::{self, Quality, QualityItem};
 use actix_web::http::{Method, StatusCode};
 use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, mime, web};
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use process::time;
 use protocol::authorization::Caller;
+use protocol::v1;
 use protocol::wire::{Encoding, Shaped, WireError, recordio};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio_util::codec::FramedRead;
+use tokio_util::codec::{Decoder, FramedRead};
 use tokio_util::io::StreamReader;
 
 use super::allowance::{Allowance, Exhausted};
@@ -138,16 +139,32 @@ impl Exchange {
             return Err(HttpError::NotPost);
         }
         let encoding = self.encoding_in("Content-Type")?;
-        self.decode(encoding, body).await
+        self.parse(body, move |body| encoding.weigh::<M>(body), move |body| encoding.decode(body)).await
     }
 
-    async fn decode<M: Shaped + 'static>(&mut self, encoding: Encoding, body: Bytes) -> Result<M, HttpError> {
-        let weight = examine(body.clone(), move |body| encoding.weigh::<M>(body)).await;
-        if weight > MAX_WEIGHT {
-            return Err(HttpError::TooHeavy);
-        }
-        self.allowance.grow(weight)?;
-        Ok(examine(body, move |body| encoding.decode(body)).await?)
+    /// Has `read` parse JSON that came in an older endpoint's body.
+    pub async fn older_json<T: Send + 'static>(
+        &mut self,
+        text: impl Into<Bytes>,
+        read: fn(&[u8]) -> Result<T, WireError>,
+    ) -> Result<T, HttpError> {
+        // JSON weighs the same, whichever message it is.
+        self.parse(text.into(), |text| Encoding::Json.weigh::<v1::Label>(text), read).await
+    }
+
+    async fn parse<T: Send + 'static>(
+        &mut self,
+        body: Bytes,
+        weigh: impl FnOnce(&[u8]) -> usize + Send + 'static,
+        read: impl FnOnce(&[u8]) -> Result<T, WireError> + Send + 'static,
+    ) -> Result<T, HttpError> {
+        let weight = examine(body.clone(), weigh).await;
+        make_room(&mut self.allowance, weight)?;
+        // A client that hangs up ends this future but not the work, so the allowance goes with the work.
+        let allowance = std::mem::take(&mut self.allowance);
+        let (outcome, allowance) = examine(body, move |body| (read(body), allowance)).await;
+        self.allowance = allowance;
+        Ok(outcome?)
     }
 
     /// The body of a request to one of the older endpoints, none of which has a use for a large one.
@@ -203,7 +220,8 @@ impl Exchange {
     ) -> Result<(M, impl Stream<Item = Result<M, ApiError>> + use<M>), HttpError> {
         let encoding = self.encoding_in(recordio::CONTENT_TYPE_HEADER)?;
         let bytes = stream::iter(self.payload.take()).flatten().map_err(|error| io::Error::other(error.to_string()));
-        let mut calls = FramedRead::new(StreamReader::new(bytes), recordio::Decoder)
+        let records = PostedRecords { encoding, weigh: Encoding::weigh::<M>, allowance: Allowance::default() };
+        let mut calls = FramedRead::new(StreamReader::new(bytes), records)
             .map(move |record| encoding.decode(&record.map_err(ApiError::invalid)?).map_err(ApiError::invalid));
         let first = time::within(BODY_TIMEOUT, calls.try_next()).await??;
         Ok((first.ok_or_else(|| ApiError::invalid("the body has no record"))?, calls))
@@ -259,6 +277,34 @@ impl Exchange {
             .into_iter()
             .find_map(|wanted| ranges.iter().find(|range| range.item.essence_str() == wanted));
         most_specific.map_or(self.header(name).is_none_or(str::is_empty), |range| range.quality > Quality::ZERO)
+    }
+}
+
+fn make_room(allowance: &mut Allowance, weight: usize) -> Result<(), HttpError> {
+    if weight > MAX_WEIGHT { Err(HttpError::TooHeavy) } else { Ok(allowance.grow(weight)?) }
+}
+
+/// Holds each record of a request to the limits of a whole body.
+struct PostedRecords {
+    encoding: Encoding,
+    weigh: fn(Encoding, &[u8]) -> usize,
+    allowance: Allowance,
+}
+
+impl Decoder for PostedRecords {
+    type Item = Bytes;
+    type Error = io::Error;
+
+    fn decode(&mut self, buffer: &mut BytesMut) -> io::Result<Option<Bytes>> {
+        let refuse = |error: HttpError| io::Error::other(error.to_string());
+        if buffer.len() > MAX_BODY {
+            return Err(refuse(HttpError::TooLarge));
+        }
+        self.allowance = Allowance::default();
+        self.allowance.grow(buffer.len()).map_err(io::Error::other)?;
+        let Some(record) = recordio::Decoder.decode(buffer)? else { return Ok(None) };
+        make_room(&mut self.allowance, (self.weigh)(self.encoding, &record)).map_err(refuse)?;
+        Ok(Some(record))
     }
 }
 

@@ -37,8 +37,9 @@ pub async fn up(api: &MasterApi, mut exchange: Exchange) -> Outcome {
 }
 
 fn about_machines(kind: &str, list: &[u8]) -> Result<Call, WireError> {
-    let machines: Vec<Value> = serde_json::from_slice(list)?;
-    from_json_value(&json!({"type": kind, kind.to_lowercase(): {"machines": machines}}))
+    let mut call = json!({"type": kind});
+    call[kind.to_lowercase()]["machines"] = Value::Array(serde_json::from_slice(list)?);
+    from_json_value(&call)
 }
 
 /// The body is JSON whatever its Content-Type says.
@@ -48,7 +49,7 @@ async fn posted<T: Send + 'static>(
 ) -> Result<T, HttpError> {
     let body = exchange.older_body().await?;
     exchange.require_post()?;
-    Ok(process::blocking(move || read(&body)).await?)
+    exchange.older_json(body, read).await
 }
 
 async fn show<M: Shaped + 'static>(

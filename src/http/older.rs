@@ -54,7 +54,8 @@ pub async fn weights(api: &MasterApi, mut exchange: Exchange) -> Outcome {
                 .await
         }
         Method::PUT => {
-            let update_weights = Some(call::UpdateWeights { weight_infos: list(exchange.older_body().await?).await? });
+            let body = exchange.older_body().await?;
+            let update_weights = Some(call::UpdateWeights { weight_infos: exchange.older_json(body, list).await? });
             change(api, &exchange, Call { update_weights, ..call_of(Type::UpdateWeights) }).await
         }
         _ => Err(HttpError::Method("GET, PUT")),
@@ -68,7 +69,8 @@ pub async fn quota(api: &MasterApi, mut exchange: Exchange) -> Outcome {
             exchange::reply(Encoding::Json, api.view(&exchange.caller, |it| Ok(role_views::quotas(it))).await?).await
         }
         Method::POST => {
-            let quota_request: QuotaRequest = Encoding::Json.decode(&exchange.older_body().await?)?;
+            let body = exchange.older_body().await?;
+            let quota_request: QuotaRequest = exchange.older_json(body, |body| Encoding::Json.decode(body)).await?;
             change(
                 api,
                 &exchange,
@@ -112,7 +114,8 @@ struct ResourcesForm {
 
 pub async fn reserve(api: &MasterApi, mut exchange: Exchange) -> Outcome {
     let ResourcesForm { slave_id: agent_id, resources, source, .. } = exchange.form().await?;
-    let (resources, source) = (listed(resources, "resources").await?, list(source.unwrap_or("[]".to_owned())).await?);
+    let resources = listed(&mut exchange, resources, "resources").await?;
+    let source = exchange.older_json(source.unwrap_or("[]".to_owned()), list).await?;
     let reserve_resources = Some(call::ReserveResources { agent_id, resources, source });
     change(api, &exchange, Call { reserve_resources, ..call_of(Type::ReserveResources) }).await
 }
@@ -120,29 +123,34 @@ pub async fn reserve(api: &MasterApi, mut exchange: Exchange) -> Outcome {
 pub async fn unreserve(api: &MasterApi, mut exchange: Exchange) -> Outcome {
     let ResourcesForm { slave_id: agent_id, resources, .. } = exchange.form().await?;
     let unreserve_resources =
-        Some(call::UnreserveResources { agent_id, resources: listed(resources, "resources").await? });
+        Some(call::UnreserveResources { agent_id, resources: listed(&mut exchange, resources, "resources").await? });
     change(api, &exchange, Call { unreserve_resources, ..call_of(Type::UnreserveResources) }).await
 }
 
 pub async fn create_volumes(api: &MasterApi, mut exchange: Exchange) -> Outcome {
     let ResourcesForm { slave_id: agent_id, volumes, .. } = exchange.form().await?;
-    let create_volumes = Some(call::CreateVolumes { agent_id, volumes: listed(volumes, "volumes").await? });
+    let create_volumes =
+        Some(call::CreateVolumes { agent_id, volumes: listed(&mut exchange, volumes, "volumes").await? });
     change(api, &exchange, Call { create_volumes, ..call_of(Type::CreateVolumes) }).await
 }
 
 pub async fn destroy_volumes(api: &MasterApi, mut exchange: Exchange) -> Outcome {
     let ResourcesForm { slave_id: agent_id, volumes, .. } = exchange.form().await?;
-    let destroy_volumes = Some(call::DestroyVolumes { agent_id, volumes: listed(volumes, "volumes").await? });
+    let destroy_volumes =
+        Some(call::DestroyVolumes { agent_id, volumes: listed(&mut exchange, volumes, "volumes").await? });
     change(api, &exchange, Call { destroy_volumes, ..call_of(Type::DestroyVolumes) }).await
 }
 
-async fn listed(field: Option<String>, name: &'static str) -> Result<Vec<v1::Resource>, HttpError> {
-    Ok(list(field.ok_or(ApiError::Missing(name))?).await?)
+async fn listed(
+    exchange: &mut Exchange,
+    field: Option<String>,
+    name: &'static str,
+) -> Result<Vec<v1::Resource>, HttpError> {
+    exchange.older_json(field.ok_or(ApiError::Missing(name))?, list).await
 }
 
-async fn list<M: Shaped + 'static>(json: impl AsRef<[u8]> + Send + 'static) -> Result<Vec<M>, WireError> {
-    process::blocking(move || serde_json::from_slice::<Vec<_>>(json.as_ref())?.iter().map(from_json_value).collect())
-        .await
+fn list<M: Shaped>(json: &[u8]) -> Result<Vec<M>, WireError> {
+    serde_json::from_slice::<Vec<_>>(json)?.iter().map(from_json_value).collect()
 }
 
 pub fn call_of(kind: Type) -> Call {

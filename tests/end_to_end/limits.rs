@@ -1,11 +1,15 @@
 //! Requests that are too large, too deep, too slow or too many.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::path::{Path, PathBuf};
 
 use futures::future::join_all;
+use protocol::wire::recordio;
 use serde_json::json;
 
+use crate::confined::{CGROUPS, Root};
 use crate::rig::{Cluster, Daemon, http, mesolith, until};
 
 const MIB: usize = 1 << 20;
@@ -16,13 +20,53 @@ fn reconcile(tasks: usize) -> String {
     format!(r#"{{"type":"RECONCILE","framework_id":{{"value":"f"}},"reconcile":{{"tasks":[{tasks}]}}}}"#)
 }
 
+/// A list of objects, each of which is seven bytes here and a hundred times that once it is parsed.
+fn objects(count: usize) -> String {
+    format!("[{}]", vec![r#"{"":0}"#; count].join(","))
+}
+
+/// A cgroup in which the kernel kills a daemon that takes more than 1 GiB.
+struct Cap {
+    peak: PathBuf,
+    _root: Root,
+}
+
+impl Cap {
+    fn on(daemon: &Daemon) -> Self {
+        let root = Root(format!("mesolith-test-cap-{}", daemon.pid()));
+        let version_1 = Some(Path::new(CGROUPS).join("memory")).filter(|hierarchy| hierarchy.is_dir());
+        let folder = version_1.as_deref().unwrap_or(CGROUPS.as_ref()).join(&root.0);
+        fs::create_dir(&folder).unwrap();
+        // What it has already stays charged to the cgroup that it comes from.
+        let held = procfs::process::Process::new(daemon.pid().cast_signed()).unwrap().status().unwrap().vmrss.unwrap();
+        let (limit, swap, peak) = match version_1 {
+            Some(_) => ("memory.limit_in_bytes", "memory.swappiness", "memory.max_usage_in_bytes"),
+            None => ("memory.max", "memory.swap.max", "memory.peak"),
+        };
+        fs::write(folder.join(limit), ((1 << 30) - (held << 10)).to_string()).unwrap();
+        if folder.join(swap).exists() {
+            fs::write(folder.join(swap), "0").unwrap();
+        }
+        fs::write(folder.join("cgroup.procs"), daemon.pid().to_string()).unwrap();
+        Self { peak: folder.join(peak), _root: root }
+    }
+
+    fn peak_mib(&self) -> usize {
+        fs::read_to_string(&self.peak).unwrap().trim().parse::<usize>().unwrap() / MIB
+    }
+}
+
 /// Sends the head of a request, and as much of its body as the daemon takes.
 fn begin(daemon: &Daemon, announced: usize, sent: usize) -> TcpStream {
+    send(daemon, announced, &vec![b' '; sent])
+}
+
+fn send(daemon: &Daemon, announced: usize, body: &[u8]) -> TcpStream {
     let mut stream = TcpStream::connect(&daemon.address).unwrap();
     let head = format!(
         "POST /api/v1 HTTP/1.1\r\nHost: h\r\nContent-Type: application/json\r\nContent-Length: {announced}\r\n\r\n"
     );
-    let _ = stream.write_all(head.as_bytes()).and_then(|()| stream.write_all(&vec![b' '; sent]));
+    let _ = stream.write_all(head.as_bytes()).and_then(|()| stream.write_all(body));
     stream
 }
 
@@ -43,6 +87,23 @@ async fn what_is_past_a_limit_is_refused_and_what_users_bring_is_not() {
 }
 
 #[tokio::test]
+async fn older_endpoints_and_streamed_calls_are_weighed_too() {
+    let (cluster, heavy) = (Cluster::start(), objects(400_000));
+    let form = format!("slaveId=a\"&resources={heavy}&volumes=[]");
+    for (path, body) in
+        [("/machine/down", &heavy), ("/maintenance/schedule", &heavy), ("/quota", &heavy), ("/reserve", &form)]
+    {
+        let (status, cause) = cluster.master.post(path, body).await;
+        assert!(status == 413 && cause.contains("split it"), "{path}: {cause}");
+    }
+    let request = http().post(format!("http://{}/api/v1", cluster.agent().address));
+    let request =
+        request.header("Content-Type", recordio::MEDIA_TYPE).header("Message-Content-Type", "application/json");
+    let cause = request.body(recordio::frame(heavy.as_bytes())).send().await.unwrap().text().await.unwrap();
+    assert!(cause.contains("split it"), "{cause}");
+}
+
+#[tokio::test]
 async fn a_connection_past_the_limit_is_told_so() {
     let master =
         Daemon::start(mesolith().args(["master", "--port=0", "--registry=in_memory", "--max_connections=1"]), "");
@@ -54,9 +115,10 @@ async fn a_connection_past_the_limit_is_told_so() {
 }
 
 #[tokio::test]
-#[ignore = "sends gigabytes, so tests/system/run runs it"]
-async fn a_flooded_master_stays_under_a_gibibyte_and_keeps_making_offers() {
+#[ignore = "needs root, and sends gigabytes"]
+async fn a_flooded_master_that_is_capped_at_a_gibibyte_keeps_making_offers() {
     let cluster = Cluster::start();
+    let cap = Cap::on(&cluster.master);
     let (master, mut framework) = (&cluster.master, cluster.framework(false).await);
     let mut works = async |task: &str| {
         framework.launch(task, "true").await;
@@ -81,9 +143,16 @@ async fn a_flooded_master_stays_under_a_gibibyte_and_keeps_making_offers() {
     let flood = join_all(bodies.iter().cycle().take(100).map(|(kind, body)| post(kind, body.clone())));
     let (answers, ()) = tokio::join!(flood, works("beside-a-flood"));
     assert!(answers.into_iter().flatten().all(|answer| matches!(answer.status().as_u16(), 400 | 413 | 503)));
+
+    let heavy = objects(300_000);
+    let older = join_all([(); 20].map(|()| master.post("/machine/down", &heavy)));
+    let (answers, ()) = tokio::join!(older, works("beside-older-endpoints"));
+    assert!(answers.iter().all(|(status, _)| matches!(status, 400 | 503)));
+    // Each hangs up on the next one's arrival, while its call is still being parsed.
+    (0..40).fold(None, |_earlier, _| Some(send(master, heavy.len(), heavy.as_bytes())));
     works("afterwards").await;
-    let peak_kib = procfs::process::Process::new(master.pid().cast_signed()).unwrap().status().unwrap().vmhwm.unwrap();
-    assert!(peak_kib < 1 << 20, "{peak_kib} KiB");
+    eprintln!("the master's peak was {} MiB", cap.peak_mib());
+    assert!(cap.peak_mib() > 300, "the flood was not charged to the cap");
 }
 
 #[tokio::test]
