@@ -89,7 +89,7 @@ pub fn main(args: Args) -> Result<ExitCode, Failure> {
                 let file = file.filter(|path| path != "-");
                 let name = file.as_ref().map_or("standard input".to_owned(), |path| path.display().to_string());
                 let registry = load(file.as_deref()).map_err(|error| format!("cannot import {name}: {error}"))?;
-                if !home.import(registry.records(), |present| force || present.is_empty()).await? {
+                if !home.import(registry.records(), force).await? {
                     return Err("the registry there is not empty; --force replaces it".into());
                 }
                 let Registry { agents, quotas, weights, .. } = registry;
@@ -124,12 +124,12 @@ impl Home {
         Ok(RedbStore::open(file, registrar::FORMAT)?.1)
     }
 
-    /// Returns whether `may_replace` agreed, on seeing what is there.
-    async fn import(&self, records: Records, may_replace: impl FnOnce(&Records) -> bool) -> Result<bool, Failure> {
-        let Some(folder) = &self.work_dir else { return Ok(self.zookeeper()?.import(records, may_replace).await?) };
+    /// Returns whether it did. Without `force`, only an empty registry is replaced.
+    async fn import(&self, records: Records, force: bool) -> Result<bool, Failure> {
+        let Some(folder) = &self.work_dir else { return Ok(self.zookeeper()?.import(records, force).await?) };
         let (store, present) =
             RedbStore::open(daemon::prepare_work_dir(folder)?.join(REGISTRY_FILE), registrar::FORMAT)?;
-        if !may_replace(&present) {
+        if !force && !present.is_empty() {
             return Ok(false);
         }
         let mut batch: Batch = present.into_keys().map(|key| (key, None)).collect();

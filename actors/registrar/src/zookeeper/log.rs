@@ -79,6 +79,12 @@ impl Size {
     }
 }
 
+async fn chunk_numbers(layout: &Layout) -> Result<Vec<u64>, Error> {
+    let folder = layout.log();
+    let names = layout.session.children(&folder).await.map_err(Error::at(&folder))?;
+    Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
+}
+
 async fn read_chunks(layout: &Layout, numbers: Range<u64>) -> Result<Vec<u8>, Error> {
     let read = async |number| {
         let path = layout.chunk(number);
@@ -121,6 +127,19 @@ impl Log {
         let log = Self { contents: Contents::read(&fence.layout).await?, fence };
         log.sweep().await?;
         Ok(log)
+    }
+
+    /// A log that is only to be [replaced](Self::replace). Until then, whatever is there stays as it is.
+    pub async fn unread(fence: Fence) -> Result<Self, Error> {
+        let end = chunk_numbers(&fence.layout).await?.into_iter().max().map_or(0, |last| last.saturating_add(1));
+        // A damaged head may name chunks that are missing, and ours must not pass for those.
+        let named = fence.layout.read::<Head>(&fence.layout.head()).await;
+        let end = match named {
+            Ok((head, _)) => end.max(head.end),
+            Err(Error::Damaged { .. }) => end,
+            Err(error) => return Err(error),
+        };
+        Ok(Self { contents: Contents { head: Head { first: end, end }, ..Contents::default() }, fence })
     }
 
     /// Applies the whole batch or none of it. After an error, the next call must have the same batch.
@@ -167,10 +186,8 @@ impl Log {
     /// Deletes what a snapshot has replaced, and what a former leader left unfinished.
     async fn sweep(&self) -> Result<(), Error> {
         let (layout, Head { first, end }) = (&self.fence.layout, self.contents.head);
-        let folder = layout.log();
-        let names = layout.session.children(&folder).await.map_err(Error::at(&folder))?;
-        let numbers = names.iter().filter_map(|name| name.parse().ok());
-        let stale: Vec<u64> = numbers.filter(|number| !(first..end).contains(number)).collect();
+        let mut stale = chunk_numbers(layout).await?;
+        stale.retain(|number| !(first..end).contains(number));
         for some in stale.chunks(DELETIONS_AT_ONCE) {
             self.fence.write(some.iter().map(|number| Write::Delete { path: layout.chunk(*number) })).await?;
         }

@@ -16,8 +16,9 @@ impl ZooKeeper {
         Ok(Contents::read(&layout).await?.records)
     }
 
-    /// Replaces the registry, all at once, if `may_replace` agrees on seeing what it holds. Returns whether it did.
-    pub async fn import(&self, records: Records, may_replace: impl FnOnce(&Records) -> bool) -> Result<bool, Error> {
+    /// Replaces the registry all at once: one that is empty, or with `force` any, even a damaged one. Returns whether
+    /// it did.
+    pub async fn import(&self, records: Records, force: bool) -> Result<bool, Error> {
         let layout = Layout::connect(self).await?;
         let last = layout.prepare().await?;
         // A master that stands after this look begins a term of its own, which fences us.
@@ -25,8 +26,9 @@ impl ZooKeeper {
             return Err(Error::MastersRunning);
         }
         let replace = async {
-            let mut log = Log::open(layout.claim(last, None).await?).await?;
-            if !may_replace(&log.contents.records) {
+            let fence = layout.claim(last, None).await?;
+            let mut log = if force { Log::unread(fence).await? } else { Log::open(fence).await? };
+            if !log.contents.records.is_empty() {
                 return Ok(false);
             }
             log.replace(records).await.map(|()| true)

@@ -216,11 +216,11 @@ fn an_import_needs_the_masters_stopped_and_consent_to_replace() {
     with_servers(async |servers| {
         let (zookeeper, records) = (servers.peer(OPERATOR), agents(0..2, "h"));
         assert!(matches!(zookeeper.export().await, Err(Error::NoRegistry(_))));
-        assert!(zookeeper.import(records.clone(), Records::is_empty).await.unwrap());
-        assert!(!zookeeper.import(Records::new(), Records::is_empty).await.unwrap());
+        assert!(zookeeper.import(records.clone(), false).await.unwrap());
+        assert!(!zookeeper.import(Records::new(), false).await.unwrap());
         let master = Master::start(&servers, 0).await;
         assert_eq!(master.takes_over().await, records);
-        assert!(matches!(zookeeper.import(Records::new(), |_| true).await, Err(Error::MastersRunning)));
+        assert!(matches!(zookeeper.import(Records::new(), true).await, Err(Error::MastersRunning)));
     });
 }
 
@@ -259,6 +259,20 @@ fn the_first_format_is_read() {
         let exported = crate::backup::read(include_str!("../../../../tests/formats/registry-export-1.json")).unwrap();
         assert_eq!(Master::start(&servers, 0).await.takes_over().await, exported.records());
     });
+}
+
+#[test]
+fn a_backup_can_be_forced_over_a_damaged_registry() {
+    for damage in ["\"end\":9", "\"end\":"] {
+        with_servers(async |servers| {
+            let layout = plant_sample(&servers, |text| text.replace("\"end\":8", damage)).await;
+            let (zookeeper, records) = (servers.peer(OPERATOR), agents(0..2, "h"));
+            assert!(matches!(zookeeper.import(records.clone(), false).await, Err(Error::Damaged { .. })));
+            assert!(zookeeper.import(records.clone(), true).await.unwrap());
+            assert_eq!(layout.session.children(&layout.log()).await.unwrap().len(), 1);
+            assert_eq!(Master::start(&servers, 0).await.takes_over().await, records);
+        });
+    }
 }
 
 #[test]
