@@ -86,6 +86,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_first_format_is_read() {
+        let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/formats/docker-1");
+        let mut all = Records(sample.into()).all().unwrap();
+        all.sort_by(|a, b| a.id.cmp(&b.id));
+        let states = Vec::from_iter(all.iter().map(|it| (it.id.as_str(), it.retired.is_some(), it.networks.len())));
+        assert_eq!(states, [("ended", true, 0), ("running", false, 1)]);
+        let network = &all[1].networks[0];
+        assert_eq!((network.name(), network.ip_addresses[0].ip_address()), ("bridge", "172.17.0.2"));
+    }
+
+    #[test]
     fn a_container_is_remembered_until_it_is_erased_even_if_its_file_is_cut_short() {
         let folder = tempfile::tempdir().unwrap();
         let (records, id) = (Records(folder.path().join("docker")), ContainerId::from("c"));

@@ -61,7 +61,7 @@ mod tests {
             RegisterFile(folder.path().join("gpus.json")).load().ok()
         };
         let holders = Holders::from([("/dev/nvidia1".into(), "a.b".into())]);
-        assert_eq!(load(r#"{"version":1,"holders":{"/dev/nvidia1":"a.b"}}"#), Some(holders));
+        assert_eq!(load(include_str!("../../../../tests/formats/gpus-1.json")), Some(holders));
         assert_eq!(load(r#"{"version":1,"hol"#), Some(Holders::new()));
         assert_eq!(load(r#"{"version":2,"holders":[]}"#), None);
     }
