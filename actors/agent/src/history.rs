@@ -35,14 +35,20 @@ impl History {
     }
 
     fn add<T>(&mut self, framework: FrameworkId, entry: T, list: impl Fn(&mut Past) -> &mut VecDeque<T>) {
-        let list = list(self.frameworks.entry(framework).or_default());
+        let (depth, list) = (self.depth, list(self.past_of(framework)));
         list.push_back(entry);
-        if list.len() > self.depth {
+        if list.len() > depth {
             list.pop_front();
         }
-        if self.frameworks.len() > MAX_FRAMEWORKS {
+    }
+
+    /// To make room, the framework that has been quiet for longest is forgotten.
+    fn past_of(&mut self, framework: FrameworkId) -> &mut Past {
+        let past = self.frameworks.shift_remove(&framework).unwrap_or_default();
+        if self.frameworks.len() == MAX_FRAMEWORKS {
             self.frameworks.shift_remove_index(0);
         }
+        self.frameworks.entry(framework).or_insert(past)
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = &RunView> {
@@ -55,5 +61,21 @@ impl History {
 
     pub fn containers(&self) -> impl Iterator<Item = &ContainerId> {
         self.tasks().map(|run| &run.container).chain(self.executors().map(|executor| &executor.container))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_passing_frameworks_do_not_push_a_busy_one_out() {
+        let mut history = History::new(0);
+        for number in 0..2 * MAX_FRAMEWORKS {
+            history.past_of("busy".into());
+            history.past_of(number.to_string().into());
+            assert!(history.frameworks.contains_key(&FrameworkId::from("busy")), "{number}");
+        }
+        assert_eq!(history.frameworks.len(), MAX_FRAMEWORKS);
     }
 }
