@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::{LocalBoxFuture, join_all};
 use isolator::{Isolation, Isolator, Limitation, Subject};
-use process::{Context, Handle, Later, Map, Node, Pid, Recipient, detach, message, time};
+use process::{Context, Handle, Later, Map, Node, Pid, Recipient, Set, detach, message, time};
 use protocol::{ContainerId, tags};
 use provisioner::Provisioner;
 use tokio::sync::SetOnce;
@@ -55,6 +55,8 @@ pub(crate) struct Crew {
 pub struct Containerizer {
     pub(crate) crew: Rc<Crew>,
     pub(crate) containers: Map<ContainerId, Rc<Container>>,
+    /// The children of each container that has any.
+    nested: Map<ContainerId, Set<ContainerId>>,
     /// Those that isolators found as they recovered, before the containers were taken up.
     early_limitations: Vec<Limitation>,
 }
@@ -89,6 +91,7 @@ impl Containerizer {
                 is_ready: SetOnce::new(),
             }),
             containers: Map::default(),
+            nested: Map::default(),
             early_limitations: Vec::new(),
         })
     }
@@ -98,6 +101,9 @@ impl Containerizer {
         let docker = self.crew.docker.clone().filter(|_| is_docker);
         let container = Rc::new(Container::new(subject, parent, docker, is_standalone, state));
         self.containers.insert(container.id().clone(), container.clone());
+        if let Some(parent) = container.id().parent() {
+            self.nested.entry(parent).or_default().insert(container.id().clone());
+        }
         if is_standalone {
             detach(nesting::forget_in_time(self.crew.clone(), container.clone()));
         }
@@ -141,7 +147,7 @@ impl Containerizer {
     }
 
     fn children(&self, id: &ContainerId) -> Vec<Rc<Container>> {
-        self.containers.values().filter(|other| other.id().is_child_of(id)).cloned().collect()
+        self.nested.get(id).into_iter().flatten().map(|child| self.containers[child].clone()).collect()
     }
 
     pub(crate) fn destroy(&self, id: &ContainerId) {
@@ -291,5 +297,13 @@ impl Handle<Forget> for Containerizer {
 impl Handle<Forgotten> for Containerizer {
     fn handle(&mut self, Forgotten(id): Forgotten) {
         self.containers.swap_remove(&id);
+        if let Some(parent) = id.parent()
+            && let Some(siblings) = self.nested.get_mut(&parent)
+        {
+            siblings.swap_remove(&id);
+            if siblings.is_empty() {
+                self.nested.swap_remove(&parent);
+            }
+        }
     }
 }
