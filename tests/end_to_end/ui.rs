@@ -124,6 +124,18 @@ async fn the_keyboard_finds_a_task_and_its_address_can_be_shared() {
 }
 
 #[tokio::test]
+async fn a_framework_in_two_roles_counts_once_in_their_parent() {
+    let cluster = Cluster::start();
+    let multi_role = v1::framework_info::capability::Type::MultiRole;
+    let capabilities = vec![v1::framework_info::Capability { r#type: Some(multi_role.into()) }];
+    let roles = vec!["eng/a".into(), "eng/b".into()];
+    let _framework =
+        cluster.subscribe(v1::FrameworkInfo { user: user(), roles, capabilities, ..Default::default() }).await;
+    let parent = &cluster.master.json("/mesolith/view/roles").await["rows"][0];
+    assert_eq!([&parent["id"], &parent["frameworks"]], [&json!("eng"), &json!(1)]);
+}
+
+#[tokio::test]
 async fn the_master_relays_only_to_its_agents_and_never_as_a_page() {
     let cluster = Cluster::start();
     let _framework = mischief(&cluster).await;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use protocol::quota::Quota;
-use protocol::{Quantities, Role};
+use protocol::{FrameworkId, Quantities, Role};
 use serde_json::{Value, json};
 
 use super::listing::{self, Key, Row};
@@ -15,7 +15,7 @@ use crate::api::ApiError;
 struct Subtree {
     load: Load,
     reserved: Quantities,
-    frameworks: usize,
+    frameworks: BTreeSet<FrameworkId>,
 }
 
 fn subtrees(scene: &Scene<'_>) -> BTreeMap<Role, Subtree> {
@@ -25,11 +25,12 @@ fn subtrees(scene: &Scene<'_>) -> BTreeMap<Role, Subtree> {
     };
     let configured = snapshot.policy.weights.keys().chain(snapshot.policy.quotas.keys()).chain(&snapshot.listed_roles);
     configured.for_each(|role| note(role, &|_| ()));
-    snapshot
-        .frameworks
-        .iter()
-        .flat_map(|view| &view.framework.roles)
-        .for_each(|role| note(role, &|it| it.frameworks += 1));
+    for view in &snapshot.frameworks {
+        view.framework
+            .roles
+            .iter()
+            .for_each(|role| note(role, &|it| _ = it.frameworks.insert(view.framework.id.clone())));
+    }
     for (role, load) in loads(scene.sight, |place| place.role) {
         note(role, &|subtree| {
             subtree.load.used += &load.used;
@@ -52,7 +53,7 @@ pub fn list(scene: &Scene<'_>, query: &Query) -> Result<Value, ApiError> {
     let (tree, policy, total) = (subtrees(scene), &scene.snapshot.policy, scene.total());
     let weight = |role: &Role| policy.weights.get(role).copied().unwrap_or(1.0);
     let mut competing = BTreeMap::<Option<Role>, f64>::new();
-    for (role, _) in tree.iter().filter(|(_, subtree)| subtree.frameworks > 0) {
+    for (role, _) in tree.iter().filter(|(_, subtree)| !subtree.frameworks.is_empty()) {
         *competing.entry(role.parent()).or_default() += weight(role);
     }
     // A role's own frameworks stand beside its children, with a weight of 1 between them.
@@ -72,7 +73,7 @@ pub fn list(scene: &Scene<'_>, query: &Query) -> Result<Value, ApiError> {
         weight: weight(role),
         quota: policy.quotas.get(role),
         share: subtree.load.held().dominant_share(&total),
-        fair_share: fair_share(role).filter(|_| subtree.frameworks > 0),
+        fair_share: fair_share(role).filter(|_| !subtree.frameworks.is_empty()),
     });
     listing::page(rows, query)
 }
@@ -92,7 +93,7 @@ impl Row for Listed<'_> {
     const ORDER: &'static str = "tree";
 
     fn state(&self) -> &'static str {
-        if self.subtree.frameworks > 0 { "subscribed" } else { "idle" }
+        if self.subtree.frameworks.is_empty() { "idle" } else { "subscribed" }
     }
 
     fn texts(&self, look_in: &mut impl FnMut(&str)) {
@@ -117,7 +118,7 @@ impl Row for Listed<'_> {
             "weight": self.weight,
             "share": self.share,
             "fair_share": self.fair_share,
-            "frameworks": self.subtree.frameworks,
+            "frameworks": self.subtree.frameworks.len(),
             "reserved": amounts(&self.subtree.reserved),
             "guarantees": amounts(&guarantees),
             "limits": limits.into_iter().map(|(name, limit)| (name, limit.to_f64())).collect::<Value>(),
