@@ -81,7 +81,9 @@ impl Agent {
     pub(crate) fn end_everything(&mut self) {
         let of_executors = self.executors.values().map(|executor| &executor.record.container);
         let containers = self.runs.values().map(|run| &run.record.container).chain(of_executors).cloned().collect();
-        self.leaving.iter_mut().zip([containers]).for_each(|(leaving, all)| leaving.containers = Some(all));
+        if let Some(leaving) = &mut self.leaving {
+            leaving.containers = Some(containers);
+        }
         // It goes first, so that the master gives one reason for the loss of every task.
         self.session.send(ToMaster::Unregister);
         self.executors.keys().cloned().collect::<Vec<_>>().iter().for_each(|key| self.shut_down_executor(key, true));

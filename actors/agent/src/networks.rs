@@ -25,10 +25,9 @@ impl Handle<Attached> for Agent {
     fn handle(&mut self, Attached(container, networks, description): Attached) {
         let run = self.runs.values_mut().find(|run| run.record.container == container);
         let is_ours = run.is_some() || self.executors.values().any(|executor| executor.record.container == container);
-        run.filter(|run| run.record.is_docker())
-            .into_iter()
-            .zip(description)
-            .for_each(|(run, it)| run.description = Some(it));
+        if let Some(run) = run.filter(|run| run.record.is_docker() && description.is_some()) {
+            run.description = description;
+        }
         if is_ours && !networks.is_empty() {
             self.networks.insert(container, networks);
         }

@@ -108,9 +108,13 @@ impl Handle<ContainersRecovered> for Agent {
         self.leaks.clone().into_keys().for_each(|container| self.forget_container(container));
         for key in self.keys_where(has_container) {
             let (container, kill) = (self.runs[&key].record.container.clone(), self.runs[&key].record.kill);
-            started.get(&container).into_iter().for_each(|pid| self.announce_start(&key, *pid));
+            if let Some(pid) = started.get(&container) {
+                self.announce_start(&key, *pid);
+            }
             self.await_termination(key, container.clone());
-            kill.into_iter().for_each(|grace| self.terminate(container.clone(), grace));
+            if let Some(grace) = kill {
+                self.terminate(container, grace);
+            }
         }
         for key in self.keys_where(|run| run.record.is_abandoned && run.record.driver() == Driver::Custom) {
             self.insist_on_kill(&key);

@@ -79,7 +79,9 @@ fn choose(named: Vec<Subject>, mut survivors: Vec<Survivor>) -> Map<ContainerId,
     for Survivor { id, started, papers } in survivors {
         if let Some(named) = kept.get_mut(&id) {
             named.started = started;
-            papers.into_iter().for_each(|papers| named.subject.sandbox = papers.sandbox);
+            if let Some(papers) = papers {
+                named.subject.sandbox = papers.sandbox;
+            }
         } else if let Some(papers) = papers.filter(|_| id.parent().is_none_or(|parent| kept.contains_key(&parent))) {
             let is_standalone = id.parent().is_none();
             kept.insert(id.clone(), Kept { subject: papers.into_subject(id), is_standalone, started });
@@ -110,7 +112,9 @@ pub async fn recover(crew: &Crew, named: Vec<Subject>) -> Result<Recovered, Reco
 async fn recover_docker(crew: &Crew) -> Result<Set<ContainerId>, RecoveryError> {
     let Some(docker) = &crew.docker else { return Ok(Set::default()) };
     let announce = |Remembered { id, networks, .. }| {
-        crew.watcher.get().inspect(|watcher| watcher.tell(Attached(id.clone(), networks, None)));
+        if let Some(watcher) = crew.watcher.get() {
+            watcher.tell(Attached(id.clone(), networks, None));
+        }
         id
     };
     let failed = |error| RecoveryError { part: "Docker containerizer".to_owned(), cause: format!("{error}") };

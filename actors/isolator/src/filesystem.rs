@@ -90,7 +90,9 @@ impl Isolation for Filesystem {
     }
 
     fn isolate(&mut self, container: &ContainerId, pid: u32) -> Step<()> {
-        self.views.get_mut(container).into_iter().for_each(|view| view.pid = Some(pid));
+        if let Some(view) = self.views.get_mut(container) {
+            view.pid = Some(pid);
+        }
         done(())
     }
 

@@ -125,13 +125,17 @@ impl Handle<Provision> for Provisioner {
 
 impl Handle<Cancel> for Provisioner {
     fn handle(&mut self, Cancel(container): Cancel) {
-        self.cancellers.get(&container).inspect(|canceller| canceller.cancel());
+        if let Some(canceller) = self.cancellers.get(&container) {
+            canceller.cancel();
+        }
     }
 }
 
 impl Handle<Destroy> for Provisioner {
     fn handle(&mut self, Destroy(container): Destroy) -> Later<Result<(), ProvisionError>> {
-        self.cancellers.swap_remove(&container).inspect(CancellationToken::cancel);
+        if let Some(canceller) = self.cancellers.swap_remove(&container) {
+            canceller.cancel();
+        }
         Later::new(self.backend.destroy(&container))
     }
 }

@@ -26,10 +26,13 @@ pub enum WebError {
 
 impl From<reqwest::Error> for WebError {
     fn from(error: reqwest::Error) -> Self {
-        let error = error.without_url();
-        let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
-        Self::Transport(causes.last().map(ToString::to_string).unwrap_or_default())
+        Self::Transport(root_cause(&error.without_url()))
     }
+}
+
+/// The innermost error, which for an HTTP client is the one that says something.
+pub fn root_cause(error: &dyn Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 /// For peers inside the cluster: it uses no proxy, trusts no certificate, and reads no file.

@@ -84,7 +84,9 @@ impl Agent {
             self.executors[&key].tasks.insert(task_key.1);
             parcel.tasks.push(info);
         }
-        host.into_iter().zip([parcel]).for_each(|(container, parcel)| self.make_room(&key, container, parcel));
+        if let Some(container) = host {
+            self.make_room(&key, container, parcel);
+        }
     }
 
     fn make_room(&self, key: &ExecutorKey, container: ContainerId, parcel: Parcel) {

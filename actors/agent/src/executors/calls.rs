@@ -87,7 +87,9 @@ fn kill_event((_, task_id): &TaskKey, grace: Option<Duration>) -> Event {
 impl ExecutorRun {
     /// Sends an event, if the executor is there to hear it.
     pub(super) fn send(&self, event: Event) {
-        self.stream.iter().zip([event]).for_each(|(stream, event)| stream.outbox.send(event));
+        if let Some(stream) = &self.stream {
+            stream.outbox.send(event);
+        }
     }
 
     fn cut_off_if_stalled(&mut self) {
@@ -239,7 +241,9 @@ impl Handle<ExecutorHeartbeat> for Agent {
 
 impl Handle<StreamClosed> for Agent {
     fn handle(&mut self, StreamClosed(key, id): StreamClosed) {
-        self.executors.get_mut(&key).map(|executor| executor.stream.take_if(|stream| stream.id == id));
+        if let Some(executor) = self.executors.get_mut(&key) {
+            executor.stream.take_if(|stream| stream.id == id);
+        }
     }
 }
 

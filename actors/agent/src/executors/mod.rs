@@ -117,7 +117,9 @@ impl Chores {
     }
 
     fn begin(&mut self) {
-        self.gate.take().map(|gate| gate.send(()));
+        if let Some(gate) = self.gate.take() {
+            let _ = gate.send(());
+        }
     }
 
     fn push(&self, chore: impl Future<Output = ()> + 'static) {

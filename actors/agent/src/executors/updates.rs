@@ -91,7 +91,9 @@ impl Agent {
         let synced = executor.filter(|executor| executor.record.framework.checkpoints()).map(|_| self.journal.synced());
         async move {
             futures::future::OptionFuture::from(synced).await;
-            outbox.into_iter().zip([acknowledgement]).for_each(|(outbox, event)| outbox.send(event));
+            if let Some(outbox) = outbox {
+                outbox.send(acknowledgement);
+            }
         }
     }
 }

@@ -174,7 +174,9 @@ impl Launching<'_> {
         self.call(docker, docker.engine.start(id)).await?;
         let Inspection { pid, networks, description } =
             self.call(docker, docker.engine.inspect(&self.container.subject(), hidden)).await?;
-        self.crew.watcher.get().inspect(|watcher| watcher.tell(Attached(id.clone(), networks, description)));
+        if let Some(watcher) = self.crew.watcher.get() {
+            watcher.tell(Attached(id.clone(), networks, description));
+        }
         self.adopt(pid).await
     }
 
@@ -249,6 +251,10 @@ impl Destroying<'_> {
     /// What the engine would not kill may yet end, and its leak is then tried again at once.
     pub(crate) fn retry_on_exit(&self) -> Guard {
         let (exit, container) = (self.crew.launcher.wait(self.container.id()), self.container.clone());
-        spawn(exit.map(move |exit| exit.into_iter().for_each(|_| container.remains.hurry())))
+        spawn(async move {
+            if exit.await.is_some() {
+                container.remains.hurry();
+            }
+        })
     }
 }

@@ -24,10 +24,12 @@ use protocol::ContainerId;
 use protocol::v1::ResourceStatistics;
 use provisioner::{Credentials, Reference};
 use serde_json::Value;
+use transfer::web::root_cause;
 
 use super::inspection::{self, checked_pid, id_in, name_of};
+use super::limits::{self, Capacity};
 use super::records::Records;
-use super::spec::{self, Capacity, Creation, OWNER_LABEL, assignments};
+use super::spec::{Creation, OWNER_LABEL, assignments};
 use super::{Call, Engine, EngineError, Inspection, Remembered, Remote, Target, UNSEEN};
 use crate::host::{Program, Streams};
 use crate::premises::at_path;
@@ -66,10 +68,6 @@ struct Shared {
     records: Records,
     /// For descriptions, which frameworks are given whole. bollard keeps only the fields of the latest engine.
     http: reqwest::Client,
-}
-
-fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 impl From<Error> for EngineError {
@@ -314,7 +312,7 @@ impl Engine for Client {
             let described = this.describe("containers", &name).await?;
             // Its end is on its way, and says more.
             let Some(described) = described.filter(|it| it["State"]["Running"] == true) else { return Ok(()) };
-            let update = spec::update(&container, &described, &this.settings, this.capacity).map_err(invalid)?;
+            let update = limits::update(&container, &described, &this.settings, this.capacity).map_err(invalid)?;
             let update = serde_json::from_value(update).map_err(invalid)?;
             Ok(this.api()?.update_container(&name, update).await?)
         })
@@ -323,7 +321,7 @@ impl Engine for Client {
     fn usage(&self, container: &Subject, pid: u32) -> Call<ResourceStatistics> {
         let Shared { settings, capacity, .. } = &*self.0;
         let ResourceStatistics { cpus_limit, cpus_soft_limit, mem_limit_bytes, mem_soft_limit_bytes, .. } =
-            spec::allowance(container, settings, *capacity);
+            limits::allowance(container, settings, *capacity);
         let with_throttling = settings.has_cpu_quotas;
         let measure = move || {
             let used = isolator::measure_by_pid(Path::new("/proc"), pid, with_throttling).map_err(io::Error::from)?;

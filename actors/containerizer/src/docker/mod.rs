@@ -4,9 +4,11 @@
 mod chains;
 mod client;
 mod inspection;
+mod limits;
 mod parameters;
 mod records;
 mod spec;
+mod values;
 
 use std::io;
 use std::path::PathBuf;

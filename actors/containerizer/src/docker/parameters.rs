@@ -2,6 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
+use self::Form::{List, One, Pairs, Special};
+use super::values::{device, flag, nanoseconds, ports, scaled, security, size, split_protocol, throttle, ulimit};
+
 /// How an option's value is read, and whether it adds to its field or replaces it.
 #[derive(Clone, Copy)]
 enum Form {
@@ -13,8 +16,6 @@ enum Form {
 }
 
 type Read = fn(&str) -> Option<Value>;
-
-use Form::{List, One, Pairs, Special};
 
 const TEXT: Read = |text| Some(text.into());
 const NUMBER: Read = |text| Some(text.parse::<i64>().ok()?.into());
@@ -131,51 +132,13 @@ pub fn push(list: &mut Value, item: Value) {
     }
 }
 
-fn flag(text: &str) -> Option<bool> {
-    match &*text.to_lowercase() {
-        "true" | "t" | "1" => Some(true),
-        "false" | "f" | "0" => Some(false),
-        _ => None,
-    }
-}
-
-#[expect(clippy::cast_possible_truncation, reason = "it is in range")]
-fn scaled(number: &str, unit: f64) -> Option<i64> {
-    Some(number.trim().parse::<f64>().ok()? * unit).filter(|it| (0.0..9e18).contains(it)).map(|it| it.round() as i64)
-}
-
-fn split_unit(text: &str) -> (&str, &str) {
-    text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()))
-}
-
-/// Such as `512m`, `1.5GB` or `2GiB`, all in powers of 1024.
-fn size(text: &str) -> Option<i64> {
-    let text = text.to_lowercase();
-    let (number, unit) = split_unit(text.strip_suffix("ib").or(text.strip_suffix('b')).unwrap_or(&text));
-    let power = ["", "k", "m", "g", "t", "p"].iter().zip(0..).find(|(name, _)| **name == unit)?.1;
-    scaled(number, 1024_f64.powi(power))
-}
-
-/// Such as `1m30s`.
-fn nanoseconds(text: &str) -> Option<Value> {
-    let (mut rest, mut total) = (text, 0_i64);
-    loop {
-        let (number, after) = split_unit(rest);
-        let (unit, after) = after.split_at(after.find(|c: char| !c.is_alphabetic()).unwrap_or(after.len()));
-        let units = [("ns", 1.0), ("us", 1e3), ("ms", 1e6), ("s", 1e9), ("m", 6e10), ("h", 3.6e12)];
-        total = total.checked_add(scaled(number, units.iter().find(|(name, _)| *name == unit)?.1)?)?;
-        if after.is_empty() {
-            return Some(total.into());
-        }
-        rest = after;
-    }
-}
-
 /// A name alone would be looked up in the environment of a `docker` command, and there is none.
 fn variable(request: &mut Value, text: &str) -> Option<()> {
     let (name, _) = text.split_once('=').filter(|(name, _)| !name.is_empty())?;
     let is_other = |old: &Value| old.as_str().and_then(|old| old.split('=').next()) != Some(name);
-    request["Env"].as_array_mut().into_iter().for_each(|variables| variables.retain(is_other));
+    if let Some(variables) = request["Env"].as_array_mut() {
+        variables.retain(is_other);
+    }
     push(&mut request["Env"], text.into());
     Some(())
 }
@@ -187,36 +150,6 @@ fn volume(request: &mut Value, text: &str) -> Option<()> {
         request["Volumes"][text] = json!({});
     }
     Some(())
-}
-
-/// `HOST[:CONTAINER][:PERMISSIONS]`.
-fn device(text: &str) -> Option<Value> {
-    let (outside, inside, permissions) = match text.split(':').collect::<Vec<_>>()[..] {
-        [path] => (path, path, "rwm"),
-        [outside, inside] if inside.starts_with('/') => (outside, inside, "rwm"),
-        [path, permissions] => (path, path, permissions),
-        [outside, inside, permissions] => (outside, inside, permissions),
-        _ => return None,
-    };
-    Some(json!({"PathOnHost": outside, "PathInContainer": inside, "CgroupPermissions": permissions}))
-}
-
-fn throttle(text: &str) -> Option<Value> {
-    let (path, rate) = text.split_once(':')?;
-    Some(json!({"Path": path, "Rate": size(rate)?}))
-}
-
-/// `NAME=SOFT[:HARD]`.
-fn ulimit(text: &str) -> Option<Value> {
-    let (name, limits) = text.split_once('=')?;
-    let (soft, hard) = limits.split_once(':').unwrap_or((limits, limits));
-    Some(json!({"Name": name, "Soft": NUMBER(soft)?, "Hard": NUMBER(hard)?}))
-}
-
-/// The `docker` command would read a seccomp profile from a file of the host's.
-fn security(text: &str) -> Option<Value> {
-    let profile = text.strip_prefix("seccomp=").or(text.strip_prefix("seccomp:"));
-    profile.is_none_or(|it| it == "unconfined" || it.starts_with('{')).then(|| text.into())
 }
 
 fn mount(text: &str) -> Option<Value> {
@@ -243,17 +176,6 @@ fn mount(text: &str) -> Option<Value> {
         *field(&mut mount, path) = value?;
     }
     Some(mount)
-}
-
-/// `PORT[-PORT]`.
-fn ports(text: &str) -> Option<std::ops::RangeInclusive<u16>> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    Some(first.parse().ok()?..=last.parse().ok()?).filter(|range| !range.is_empty())
-}
-
-fn split_protocol(text: &str) -> Option<(&str, String)> {
-    let (rest, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
-    Some((rest, protocol.to_lowercase())).filter(|(_, protocol)| ["tcp", "udp", "sctp"].contains(&&**protocol))
 }
 
 fn expose(request: &mut Value, text: &str) -> Option<()> {

@@ -1,4 +1,4 @@
-//! From a container as Mesos describes it to the requests that create and resize it. Nothing here does I/O.
+//! From a container as Mesos describes it to the request that creates it. Nothing here does I/O.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,90 +11,17 @@ use protocol::v1::container_info::docker_info::Network;
 use protocol::v1::volume::Mode;
 use protocol::v1::volume::source::Type;
 use protocol::v1::volume::source::sandbox_path::Type as Whose;
-use protocol::v1::{self, ContainerInfo, ResourceStatistics, mount_propagation};
+use protocol::v1::{self, ContainerInfo, mount_propagation};
 use serde_json::{Value, json};
 
 use super::Settings;
 use super::inspection::name_of;
+use super::limits::{self, Capacity};
 use super::parameters::{self, ENDPOINT, push};
 use crate::host::Program;
 
 /// Its value is the work dir of the agent that made the container.
 pub const OWNER_LABEL: &str = "mesolith.agent";
-const MEGABYTE: f64 = 1_048_576.0;
-const LEAST_MEMORY: i64 = 32 << 20;
-/// In microseconds. It is the engine's default.
-const PERIOD: f64 = 100_000.0;
-
-/// The host's, for a limit that is infinite.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Capacity {
-    pub cpus: f64,
-    pub bytes: u64,
-}
-
-#[expect(clippy::cast_possible_truncation, reason = "it saturates, which suits a limit")]
-fn units(amount: f64, per_whole: f64) -> i64 {
-    // Amounts are thousandths, of which some fall just short as a float.
-    (amount * per_whole + 1e-6) as i64
-}
-
-fn request_of(container: &Subject, name: &str) -> Option<f64> {
-    Some(container.resources.amount(name).to_f64()).filter(|amount| *amount > 0.0)
-}
-
-fn cpu_limit(container: &Subject, settings: &Settings) -> Option<f64> {
-    container.limits.cpus.or(request_of(container, "cpus").filter(|_| settings.has_cpu_quotas))
-}
-
-/// The fields that a creation and an update have in common. A limit that is infinite is left out.
-fn limits(container: &Subject, settings: &Settings) -> Value {
-    let (bytes, mem) = (|megabytes| units(megabytes, MEGABYTE).max(LEAST_MEMORY), request_of(container, "mem"));
-    json!({
-        "CpuShares": request_of(container, "cpus").map(|cpus| units(cpus, 1024.0).max(2)),
-        "CpuQuota": cpu_limit(container, settings).filter(|it| it.is_finite()).map(|it| units(it, PERIOD).max(1000)),
-        "Memory": container.limits.mem.or(mem).filter(|limit| limit.is_finite()).map(bytes),
-        "MemoryReservation": container.limits.mem.and(mem).map(bytes),
-    })
-}
-
-/// The limits among a container's statistics.
-pub fn allowance(container: &Subject, settings: &Settings, capacity: Capacity) -> ResourceStatistics {
-    let mem = request_of(container, "mem");
-    let bytes = |it: f64| if it.is_finite() { units(it, MEGABYTE).unsigned_abs() } else { capacity.bytes };
-    ResourceStatistics {
-        cpus_soft_limit: request_of(container, "cpus"),
-        cpus_limit: cpu_limit(container, settings).map(|it| if it.is_finite() { it } else { capacity.cpus }),
-        mem_soft_limit_bytes: container.limits.mem.and(mem).map(bytes),
-        mem_limit_bytes: container.limits.mem.or(mem).map(bytes),
-        ..ResourceStatistics::default()
-    }
-}
-
-/// `described` is the container as it is. Its memory is never lowered: the kernel would answer by killing.
-pub fn update(
-    container: &Subject,
-    described: &Value,
-    settings: &Settings,
-    capacity: Capacity,
-) -> Result<Value, String> {
-    let mounts = || described["Mounts"].as_array().into_iter().flatten().filter_map(|it| it["Destination"].as_str());
-    if let Some(volume) = container.volumes.iter().find(|it| mounts().all(|place| Path::new(place) != it.folder)) {
-        let path = volume.path.display();
-        return Err(format!("a running container cannot gain the volume {path}, which must be its executor's own"));
-    }
-    let (mut update, now) = (limits(container, settings), |name| described["HostConfig"][name].as_i64().unwrap_or(0));
-    if container.limits.cpus.is_some_and(f64::is_infinite) {
-        update["CpuQuota"] = json!(-1);
-    }
-    let unlimited = container.limits.mem.map(|_| capacity.bytes.cast_signed());
-    let raised = update["Memory"].as_i64().or(unlimited).filter(|wanted| now("Memory") > 0 && *wanted > now("Memory"));
-    update["Memory"] = json!(raised);
-    // It is the limit on memory and swap together.
-    let room_to_swap = (now("MemorySwap") > 0).then(|| now("MemorySwap") - now("Memory"));
-    update["MemorySwap"] = json!(raised.map(|memory| room_to_swap.map_or(-1, |room| memory.saturating_add(room))));
-    Ok(update)
-}
 
 pub struct Creation<'a> {
     pub container: &'a Subject,
@@ -123,10 +50,11 @@ impl Creation<'_> {
             "Env": self.variables(),
             "Tty": terminal.is_some(),
             "OpenStdin": terminal.is_some(),
-            "HostConfig": limits(self.container, self.settings),
+            "HostConfig": limits::of(self.container, self.settings),
         });
         let host = &mut request["HostConfig"];
-        (host["Privileged"], host["OomScoreAdj"]) = (docker.privileged().into(), json!(self.oom_score()));
+        (host["Privileged"], host["OomScoreAdj"]) =
+            (docker.privileged().into(), json!(limits::oom_score(self.container, self.capacity)));
         // Whatever becomes of the agent.
         host["AutoRemove"] = (*is_guest).into();
         self.mount_all(host, info, docker)?;
@@ -144,12 +72,6 @@ impl Creation<'_> {
         let ours =
             [("MESOS_SANDBOX".to_owned(), place), ("MESOS_CONTAINER_NAME".to_owned(), name_of(&self.container.id))];
         assignments(&defaults.clone().into_iter().chain(environment.clone()).chain(ours).collect())
-    }
-
-    /// When the host itself runs out, those who may go beyond their guarantee are killed first, the smallest foremost.
-    fn oom_score(&self) -> Option<i64> {
-        let (request, limit) = request_of(self.container, "mem").zip(self.container.limits.mem)?;
-        (limit > request).then(|| (1000 - units(request * MEGABYTE / self.capacity.bytes as f64, 1000.0)).max(0))
     }
 
     /// A persistent volume is a link in the sandbox, and is mounted where that leads.
@@ -319,17 +241,7 @@ mod tests {
         let fields =
             ["CpuShares", "CpuQuota", "Memory", "MemoryReservation", "OomScoreAdj"].map(|it| host[it].as_i64());
         assert_eq!(fields, [Some(296), Some(29_000), None, Some(100 << 20), Some(900)]);
-        assert_eq!(allowance(&container, &settings(), HOST).mem_limit_bytes, Some(HOST.bytes));
-    }
-
-    #[test]
-    fn memory_rises_with_its_swap_but_never_falls() {
-        let after = |memory: i64| {
-            let described = json!({"HostConfig": {"Memory": memory << 20, "MemorySwap": memory << 21}});
-            let update = update(&container(json!({})), &described, &settings(), HOST).unwrap();
-            ["Memory", "MemorySwap"].map(|name| update[name].as_i64().map(|bytes| bytes >> 20))
-        };
-        assert_eq!([after(40), after(200)], [[Some(100), Some(140)], [None, None]]);
+        assert_eq!(limits::allowance(&container, &settings(), HOST).mem_limit_bytes, Some(HOST.bytes));
     }
 
     #[test]

@@ -48,7 +48,9 @@ pub struct Entry {
 impl Drop for Entry {
     fn drop(&mut self) {
         self.statistics.release(self.size.get());
-        self.path.take().into_iter().for_each(|path| _ = self.bin.unbounded_send(path));
+        if let Some(path) = self.path.take() {
+            let _ = self.bin.unbounded_send(path);
+        }
     }
 }
 

@@ -150,7 +150,9 @@ impl Isolation for Nvidia {
             return done(());
         }
         self.in_turn(&container.id, async move |this| {
-            this.members.borrow_mut().get_mut(&id).into_iter().for_each(|member| member.wanted = wanted);
+            if let Some(member) = this.members.borrow_mut().get_mut(&id) {
+                member.wanted = wanted;
+            }
             let before = this.allocator.ask(Held(id.clone())).await.map_err(unreached)?;
             if this.allocate(&id).await? == before { this.trim(&id).await } else { this.admit_all(&id, &[]).await }
         })

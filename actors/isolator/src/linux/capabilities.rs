@@ -13,7 +13,7 @@ pub const KIND: Kind = Kind::new("linux/capabilities", create).provides("A list 
 });
 
 /// The schema numbers capabilities as the kernel does, but from here.
-const FIRST: i32 = Capability::Chown as i32;
+pub(super) const FIRST: i32 = Capability::Chown as i32;
 
 fn create(settings: &Settings) -> Result<Box<dyn Isolation>> {
     super::require_root()?;

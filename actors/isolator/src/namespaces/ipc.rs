@@ -45,7 +45,9 @@ fn prepare(container: &Subject, setup: &mut Setup, settings: &Settings) -> Resul
         Some(_) if settings.disallow_sharing_agent_ipc_namespace => return refuse("the agent does not share its own"),
         Some(_) => setup.root.is_some().then(|| Source::Host(SHM.into())),
     };
-    shm.into_iter().for_each(|shm| setup.mount(Mount::writable(shm, SHM)));
+    if let Some(shm) = shm {
+        setup.mount(Mount::writable(shm, SHM));
+    }
     Ok(())
 }
 

@@ -66,7 +66,9 @@ impl Isolation for SandboxPaths {
     }
 
     fn update(&mut self, container: &Subject) -> Step<()> {
-        self.0.get_mut(&container.id).into_iter().for_each(|sandbox| *sandbox = Sandbox::of(container));
+        if let Some(sandbox) = self.0.get_mut(&container.id) {
+            *sandbox = Sandbox::of(container);
+        }
         done(())
     }
 

@@ -258,7 +258,9 @@ impl Follower {
         match self.attaching.as_mut().map(Call::status) {
             None | Some(Ok(None)) => {}
             Some(Ok(Some(..300))) => {
-                self.attaching.take().into_iter().for_each(|it| self.streams.resume(it.into_stream()))
+                if let Some(attached) = self.attaching.take() {
+                    self.streams.resume(attached.into_stream());
+                }
             }
             Some(_) => self.attaching = None,
         }

@@ -10,6 +10,7 @@ use seccompiler::{SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompConditio
 use serde::Deserialize;
 use syscalls::Sysno;
 
+use crate::linux::capabilities::FIRST;
 use crate::setup::Instruction;
 
 /// Kills a process for a call in the x32 convention, whose numbers would slip past every rule.
@@ -104,7 +105,7 @@ impl Circumstances {
         };
         let has = move |name: &String| {
             let number = name.strip_prefix("CAP_").and_then(Capability::from_str_name).map(|known| known as i32);
-            number.is_some_and(|number| number >= 1000 && capabilities >> (number - 1000) & 1 == 1)
+            number.is_some_and(|number| number >= FIRST && capabilities >> (number - FIRST) & 1 == 1)
         };
         let version =
             |text: &str| text.split(['.', '-']).take(2).map(|part| part.parse().ok()).collect::<Vec<Option<u32>>>();
