@@ -1,4 +1,4 @@
-//! Text for terminals.
+//! Text as people read and type it.
 
 /// Rows of cells, lined up. Each line ends with a line break.
 pub fn columns(rows: impl IntoIterator<Item = Vec<String>>) -> String {
@@ -20,6 +20,21 @@ pub fn natural_order(a: &str, b: &str) -> std::cmp::Ordering {
     let is_in_number = a[..alike].last().is_some_and(u8::is_ascii_digit) || digits_of_a.min(digits_of_b) > 0;
     let by_length = if is_in_number { digits_of_a.cmp(&digits_of_b) } else { std::cmp::Ordering::Equal };
     by_length.then_with(|| a[alike..].cmp(&b[alike..]))
+}
+
+/// Those of `all` that somebody who typed `wanted` could mean. `names` gives the id and the name of each.
+///
+/// A whole id wins over a name, and that over the start or the end of an id. The end counts because the ids that one
+/// master gives out all start alike.
+pub fn meant_by<T>(wanted: &str, mut all: Vec<T>, names: impl Fn(&T) -> (&str, &str)) -> Vec<T> {
+    let rank = |each: &T| {
+        let (id, name) = names(each);
+        [id == wanted, name == wanted, id.starts_with(wanted) || id.ends_with(wanted)].into_iter().position(|fits| fits)
+    };
+    // An unset variable in a script must not pick the only one that there is.
+    let best = all.iter().filter_map(rank).min().filter(|_| !wanted.is_empty());
+    all.retain(|each| best.is_some() && rank(each) == best);
+    all
 }
 
 /// Names come from users, and must not be able to steer a terminal.

@@ -7,19 +7,20 @@ use std::sync::Arc;
 use agent::snapshot::{GetInfo, GetMetrics, GetSnapshot};
 use containerizer::messages::Usage;
 use futures::future::join_all;
-use process::Set;
 use protocol::authorization::{Action, Caller};
 use protocol::metrics::Metrics;
 use protocol::v1::agent::response::{self, Type as Answered, get_containers::Container};
-use protocol::v1::agent::{Call, Response, call::Type};
+use protocol::v1::agent::{Call, Response, call, call::Type};
+use protocol::{TaskKey, v1};
 
 use super::agent_sight::{AgentSight, user_of};
 use super::files::SandboxFile;
 use super::images::ImageStore;
+use super::sessions::ProcessOutput;
 use super::{
     Answer, ApiError, Daemon, Rule, Settings, agent_views as views, metrics, required, verbosity, version_info,
 };
-use crate::trace::{Instruments, Query, Recording};
+use crate::trace::Instruments;
 
 #[derive(Clone)]
 pub struct AgentApi {
@@ -29,6 +30,15 @@ pub struct AgentApi {
     fetches: Arc<fetcher::Statistics>,
     pub(super) images: Option<ImageStore>,
     pub settings: Arc<Settings>,
+}
+
+/// What has come of an operator's call.
+pub enum Handled {
+    Done,
+    /// The container to be launched is there already.
+    Already,
+    Answered(Box<Answer<Response>>),
+    Output(ProcessOutput),
 }
 
 impl AgentApi {
@@ -61,12 +71,75 @@ impl AgentApi {
             .collect())
     }
 
+    #[expect(deprecated, reason = "executors still make the older calls")]
+    pub async fn operate(&self, caller: &Caller, call: Call) -> Result<Handled, ApiError> {
+        let kind = call.r#type();
+        Rule::of_agent_call(kind).check(&self.approver(caller))?;
+        let answered = |reply| Ok(Handled::Answered(Box::new(Answer::Ready(reply))));
+        match kind {
+            Type::LaunchContainer => {
+                self.launch(caller, required(call.launch_container, "launch_container")?, false).await
+            }
+            Type::LaunchNestedContainer => {
+                let call::LaunchNestedContainer { container_id, command, container } =
+                    required(call.launch_nested_container, "launch_nested_container")?;
+                let container_id = nested(container_id)?;
+                let launch = call::LaunchContainer { container_id, command, container, ..Default::default() };
+                self.launch(caller, launch, false).await
+            }
+            Type::LaunchNestedContainerSession => {
+                let call::LaunchNestedContainerSession { container_id, command, container } =
+                    required(call.launch_nested_container_session, "launch_nested_container_session")?;
+                let container_id = nested(container_id)?;
+                let launch = call::LaunchContainer { container_id, command, container, ..Default::default() };
+                self.open_session(caller, launch).await
+            }
+            Type::AttachContainerOutput => {
+                let id = required(call.attach_container_output, "attach_container_output")?.container_id;
+                self.output_of(self.admit(caller, &id, Action::AttachOutput).await?).await.map(Handled::Output)
+            }
+            Type::WaitContainer => {
+                let end = self.wait(caller, &required(call.wait_container, "wait_container")?.container_id).await?;
+                answered(Response { wait_container: Some(end), ..response_to(kind) })
+            }
+            Type::WaitNestedContainer => {
+                let id = nested(required(call.wait_nested_container, "wait_nested_container")?.container_id)?;
+                let response::WaitContainer { exit_status, state, reason, limitation, message } =
+                    self.wait(caller, &id).await?;
+                let end = response::WaitNestedContainer { exit_status, state, reason, limitation, message };
+                answered(Response { wait_nested_container: Some(end), ..response_to(kind) })
+            }
+            Type::KillContainer => {
+                let kill = required(call.kill_container, "kill_container")?;
+                self.kill(caller, &kill.container_id, kill.signal).await
+            }
+            Type::KillNestedContainer => {
+                let kill = required(call.kill_nested_container, "kill_nested_container")?;
+                self.kill(caller, &nested(kill.container_id)?, kill.signal).await
+            }
+            Type::RemoveContainer => {
+                self.remove(caller, &required(call.remove_container, "remove_container")?.container_id).await
+            }
+            Type::RemoveNestedContainer => {
+                let id = required(call.remove_nested_container, "remove_nested_container")?.container_id;
+                self.remove(caller, &nested(id)?).await
+            }
+            Type::PruneImages => {
+                self.prune_images(&call.prune_images.unwrap_or_default().excluded_images).await.map(|()| Handled::Done)
+            }
+            Type::SetLoggingLevel => {
+                let set = required(call.set_logging_level, "set_logging_level")?;
+                verbosity::set_by_call(set.level, set.duration).map(|()| Handled::Done)
+            }
+            _ => Ok(Handled::Answered(Box::new(self.answer(caller, call).await?))),
+        }
+    }
+
     /// The calls that only ask.
-    pub async fn operate(&self, caller: &Caller, call: Call) -> Result<Answer<Response>, ApiError> {
+    pub async fn answer(&self, caller: &Caller, call: Call) -> Result<Answer<Response>, ApiError> {
         let (kind, approver) = (call.r#type(), self.approver(caller));
         Rule::of_agent_call(kind).check(&approver)?;
-        let mut reply =
-            Response { r#type: Answered::from_str_name(kind.as_str_name()).map(Into::into), ..Response::default() };
+        let mut reply = response_to(kind);
         match kind {
             Type::Unknown => return Err(ApiError::Missing("type")),
             Type::GetHealth => reply.get_health = Some(response::GetHealth { healthy: true }),
@@ -144,15 +217,9 @@ impl Daemon for AgentApi {
         Ok(Answer::Ready(metrics))
     }
 
-    async fn trace(&self, caller: &Caller, query: Query) -> Result<Answer<Recording>, ApiError> {
-        let recording = self.instruments.recording(query);
-        if self.approver(caller).sees_all_work() {
-            return Ok(Answer::work(|| Ok(recording())));
-        }
+    async fn visible_tasks(&self, caller: &Caller) -> Result<Answer<Vec<TaskKey>>, ApiError> {
         Ok(self.sight(caller).await?.map(|AgentSight { snapshot, .. }| {
-            let tasks = snapshot.runs.iter().chain(&snapshot.completed).map(|run| &run.task);
-            recording()
-                .only_about(&tasks.map(|task| (task.framework_id.as_str(), task.id.as_str())).collect::<Set<_>>())
+            snapshot.runs.iter().chain(&snapshot.completed).map(|run| run.task.key()).collect()
         }))
     }
 
@@ -166,4 +233,14 @@ impl Daemon for AgentApi {
     async fn sandboxes(&self, caller: &Caller) -> Result<BTreeMap<PathBuf, PathBuf>, ApiError> {
         self.sandbox_names(caller).await
     }
+}
+
+/// A response's type has the name of its call's, but not the number.
+fn response_to(call: Type) -> Response {
+    Response { r#type: Answered::from_str_name(call.as_str_name()).map(Into::into), ..Response::default() }
+}
+
+fn nested(id: v1::ContainerId) -> Result<v1::ContainerId, ApiError> {
+    required(id.parent.as_ref(), "container_id.parent")?;
+    Ok(id)
 }

@@ -53,8 +53,7 @@ pub fn state(json: &mut Json<'_>, sight: &AgentSight, settings: &Settings) {
 
 /// `None` if `--master` does not name the master itself.
 fn host_of(master: &str) -> Option<String> {
-    let url = crate::client::parse_address(master).ok().filter(|_| !master.starts_with("zk:"))?;
-    url.host_str().map(str::to_owned)
+    crate::client::parse_address(master).ok()?.host_str().map(str::to_owned)
 }
 
 fn frameworks(json: &mut Json<'_>, AgentSight { snapshot, frameworks, .. }: &AgentSight) {

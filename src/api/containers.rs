@@ -10,105 +10,18 @@ use futures::future::join_all;
 use nix::libc::{SIGKILL, SIGRTMAX};
 use protocol::authorization::{Action, Caller};
 use protocol::resources::Format;
-use protocol::v1::agent::response::{self, Type as Answered, get_containers::Container};
-use protocol::v1::agent::{Call, Response, call, call::Type};
+use protocol::v1::agent::call;
+use protocol::v1::agent::response::{self, get_containers::Container};
 use protocol::v1::task_status::Reason;
 use protocol::v1::{self, TaskState};
 use protocol::{ContainerId, Resources, ids};
 
-use super::sessions::ProcessOutput;
-use super::{AgentApi, ApiError, Daemon, Rule, permitted, required, verbosity};
+use super::{AgentApi, ApiError, Daemon, Handled, permitted};
 
 /// As in Mesos.
 const LONGEST_NAME: usize = 242;
 
-pub enum Handled {
-    Done,
-    /// The container to be launched is there already.
-    Already,
-    Answered(Box<Response>),
-    Output(ProcessOutput),
-    /// The call only asks.
-    Passed(Box<Call>),
-}
-
 impl AgentApi {
-    #[expect(deprecated, reason = "executors still make the older calls")]
-    pub async fn operate_container(&self, caller: &Caller, call: Call) -> Result<Handled, ApiError> {
-        let answer = |kind: Answered| Response { r#type: Some(kind.into()), ..Response::default() };
-        Rule::of_agent_call(call.r#type()).check(&self.approver(caller))?;
-        match call.r#type() {
-            Type::LaunchContainer => {
-                self.launch(caller, required(call.launch_container, "launch_container")?, false).await
-            }
-            Type::LaunchNestedContainer => {
-                let call::LaunchNestedContainer { container_id, command, container } =
-                    required(call.launch_nested_container, "launch_nested_container")?;
-                let container_id = nested(container_id)?;
-                let launch = call::LaunchContainer { container_id, command, container, ..Default::default() };
-                self.launch(caller, launch, false).await
-            }
-            Type::LaunchNestedContainerSession => {
-                let call::LaunchNestedContainerSession { container_id, command, container } =
-                    required(call.launch_nested_container_session, "launch_nested_container_session")?;
-                let container_id = nested(container_id)?;
-                let launch = call::LaunchContainer { container_id, command, container, ..Default::default() };
-                self.open_session(caller, launch).await
-            }
-            Type::AttachContainerOutput => {
-                let id = required(call.attach_container_output, "attach_container_output")?.container_id;
-                self.output_of(self.admit(caller, &id, Action::AttachOutput).await?).await.map(Handled::Output)
-            }
-            Type::WaitContainer => {
-                let end = self.wait(caller, &required(call.wait_container, "wait_container")?.container_id).await?;
-                Ok(Handled::Answered(Box::new(Response {
-                    wait_container: Some(end),
-                    ..answer(Answered::WaitContainer)
-                })))
-            }
-            Type::WaitNestedContainer => {
-                let id = nested(required(call.wait_nested_container, "wait_nested_container")?.container_id)?;
-                let response::WaitContainer { exit_status, state, reason, limitation, message } =
-                    self.wait(caller, &id).await?;
-                let wait_nested_container =
-                    Some(response::WaitNestedContainer { exit_status, state, reason, limitation, message });
-                Ok(Handled::Answered(Box::new(Response {
-                    wait_nested_container,
-                    ..answer(Answered::WaitNestedContainer)
-                })))
-            }
-            Type::KillContainer => {
-                let kill = required(call.kill_container, "kill_container")?;
-                self.kill(caller, &kill.container_id, kill.signal).await
-            }
-            Type::KillNestedContainer => {
-                let kill = required(call.kill_nested_container, "kill_nested_container")?;
-                self.kill(caller, &nested(kill.container_id)?, kill.signal).await
-            }
-            Type::RemoveContainer => {
-                self.remove(caller, &required(call.remove_container, "remove_container")?.container_id).await
-            }
-            Type::RemoveNestedContainer => {
-                let id = required(call.remove_nested_container, "remove_nested_container")?.container_id;
-                self.remove(caller, &nested(id)?).await
-            }
-            _ => self.change_agent(call).await,
-        }
-    }
-
-    /// The calls that change the agent as a whole.
-    async fn change_agent(&self, call: Call) -> Result<Handled, ApiError> {
-        match call.r#type() {
-            Type::PruneImages => self.prune_images(&call.prune_images.unwrap_or_default().excluded_images).await?,
-            Type::SetLoggingLevel => {
-                let set = required(call.set_logging_level, "set_logging_level")?;
-                verbosity::set_by_call(set.level, set.duration)?;
-            }
-            _ => return Ok(Handled::Passed(Box::new(call))),
-        }
-        Ok(Handled::Done)
-    }
-
     /// Checks the id and the caller, and waits until a restarted agent knows its containers.
     pub(super) async fn admit(
         &self,
@@ -161,13 +74,22 @@ impl AgentApi {
         }
     }
 
-    async fn wait(&self, caller: &Caller, id: &v1::ContainerId) -> Result<response::WaitContainer, ApiError> {
+    pub(super) async fn wait(
+        &self,
+        caller: &Caller,
+        id: &v1::ContainerId,
+    ) -> Result<response::WaitContainer, ApiError> {
         let id = self.admit(caller, id, by_depth(id, Action::WaitNested, Action::WaitStandalone)).await?;
         let end = self.actors.containerizer.ask(Wait(id.clone())).await?.ok_or_else(|| unknown(&id))?;
         describe(&end)
     }
 
-    async fn kill(&self, caller: &Caller, id: &v1::ContainerId, signal: Option<i32>) -> Result<Handled, ApiError> {
+    pub(super) async fn kill(
+        &self,
+        caller: &Caller,
+        id: &v1::ContainerId,
+        signal: Option<i32>,
+    ) -> Result<Handled, ApiError> {
         let id = self.admit(caller, id, by_depth(id, Action::KillNested, Action::KillStandalone)).await?;
         let signal = signal.unwrap_or(SIGKILL);
         if !(0..=SIGRTMAX()).contains(&signal) {
@@ -177,7 +99,7 @@ impl AgentApi {
         was_there.then_some(Handled::Done).ok_or_else(|| unknown(&id))
     }
 
-    async fn remove(&self, caller: &Caller, id: &v1::ContainerId) -> Result<Handled, ApiError> {
+    pub(super) async fn remove(&self, caller: &Caller, id: &v1::ContainerId) -> Result<Handled, ApiError> {
         let id = self.admit(caller, id, by_depth(id, Action::RemoveNested, Action::RemoveStandalone)).await?;
         let if_standalone = nested_sandbox(&self.work_dir, &id);
         let removed = self.actors.containerizer.ask(Remove(id, if_standalone)).await?;
@@ -221,11 +143,6 @@ pub(super) fn unknown(id: &ContainerId) -> ApiError {
 
 fn by_depth(id: &v1::ContainerId, nested: Action, top: Action) -> Action {
     if id.parent.is_some() { nested } else { top }
-}
-
-fn nested(id: v1::ContainerId) -> Result<v1::ContainerId, ApiError> {
-    required(id.parent.as_ref(), "container_id.parent")?;
-    Ok(id)
 }
 
 fn parse_id(v1::ContainerId { value, parent }: &v1::ContainerId) -> Result<ContainerId, ApiError> {

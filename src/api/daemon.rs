@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use protocol::authorization::{Acls, Action, Approver, Caller};
 use protocol::metrics::Metrics;
-use protocol::v1;
+use protocol::{TaskKey, v1};
 
 use super::files::SandboxFile;
 use super::{Answer, ApiError, permitted};
@@ -43,8 +43,16 @@ pub trait Daemon: 'static {
 
     async fn metrics(&self, caller: &Caller) -> Result<Answer<Metrics>, ApiError>;
 
+    async fn visible_tasks(&self, caller: &Caller) -> Result<Answer<Vec<TaskKey>>, ApiError>;
+
     /// A caller who may not view all work gets only the spans that are known to be about what they may.
-    async fn trace(&self, caller: &Caller, query: Query) -> Result<Answer<Recording>, ApiError>;
+    async fn trace(&self, caller: &Caller, query: Query) -> Result<Answer<Recording>, ApiError> {
+        let recording = self.instruments()?.recording(query);
+        if self.approver(caller).sees_all_work() {
+            return Ok(Answer::work(|| Ok(recording())));
+        }
+        Ok(self.visible_tasks(caller).await?.map(|tasks| recording().only_about(&tasks)))
+    }
 
     /// The file at a path in a sandbox, given either in full or from `/frameworks` on.
     async fn sandbox_file(&self, _: &Caller, path: &str) -> Result<SandboxFile, ApiError> {

@@ -10,12 +10,28 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::unistd::{Gid, Group, Uid, User};
 use protocol::v1::agent::response::ReadFile;
-use protocol::v1::{FileInfo, TimeInfo};
+use protocol::v1::{self, FileInfo, TimeInfo};
 
 use super::ApiError;
 
 /// The most that one read returns, in bytes.
 const MAX_READ: u64 = 1 << 20;
+
+/// A task's own if it is a command task or in a group, and otherwise its executor's.
+pub fn container_of(statuses: &[v1::TaskStatus]) -> Option<&v1::ContainerId> {
+    statuses.iter().rev().find_map(|status| status.container_status.as_ref()?.container_id.as_ref())
+}
+
+/// Its path, as [`SandboxFile::locate`] takes it.
+pub fn sandbox_of(task: &v1::Task) -> String {
+    fn run_of(container: &v1::ContainerId) -> String {
+        let above = container.parent.as_deref().map(|parent| format!("{}/containers/", run_of(parent)));
+        above.unwrap_or_default() + &container.value
+    }
+    let executor = task.executor_id.clone().unwrap_or_else(|| (&task.task_id).into());
+    let run = container_of(&task.statuses).map_or_else(|| "latest".to_owned(), run_of);
+    format!("/frameworks/{}/executors/{executor}/runs/{run}", task.framework_id)
+}
 
 /// A path that lies in a sandbox. Its methods block.
 pub struct SandboxFile {
@@ -131,7 +147,30 @@ fn describe(path: String, metadata: &Metadata) -> FileInfo {
 mod tests {
     use std::os::unix::fs::symlink;
 
+    use protocol::ContainerId;
+
     use super::*;
+
+    #[test]
+    fn each_kind_of_task_has_its_sandbox() {
+        for (executor, container, path) in [
+            (None, None, "t/runs/latest"),
+            (None, Some("own"), "t/runs/own"),
+            (Some("custom"), Some("shared"), "custom/runs/shared"),
+            (Some("pod"), Some("top.own"), "pod/runs/top/containers/own"),
+        ] {
+            let container_id = container.map(|id| ContainerId::from(id).to_wire());
+            let container_status = Some(v1::ContainerStatus { container_id, ..Default::default() }.into());
+            let task = v1::Task {
+                task_id: "t".into(),
+                framework_id: "f".into(),
+                executor_id: executor.map(Into::into),
+                statuses: vec![v1::TaskStatus { container_status, ..Default::default() }],
+                ..Default::default()
+            };
+            assert_eq!(sandbox_of(&task), format!("/frameworks/f/executors/{path}"));
+        }
+    }
 
     #[test]
     fn only_regular_files_inside_the_sandbox_can_be_read() {

@@ -1,13 +1,13 @@
-//! Finding a task's logs, and reading one piece by piece, while it is being rotated.
+//! Reading a log piece by piece, while it is being rotated.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::time::SystemTime;
 
-use protocol::v1;
+use protocol::authorization::Caller;
 
-use super::ApiError;
+use super::{AgentApi, Answer, ApiError, Daemon};
 
 pub const CURSOR_HEADER: &str = "Mesolith-Cursor";
 /// Present if the piece reaches to the end of the log.
@@ -27,24 +27,26 @@ pub struct Piece {
     pub follows_gap: bool,
 }
 
-/// A task's own if it is a command task or in a group, and otherwise its executor's.
-pub fn container_of(statuses: &[v1::TaskStatus]) -> Option<&v1::ContainerId> {
-    statuses.iter().rev().find_map(|status| status.container_status.as_ref()?.container_id.as_ref())
-}
-
-/// Its path in the agent's files API.
-pub fn sandbox_of(task: &v1::Task) -> String {
-    fn run_of(container: &v1::ContainerId) -> String {
-        let above = container.parent.as_deref().map(|parent| format!("{}/containers/", run_of(parent)));
-        above.unwrap_or_default() + &container.value
+impl AgentApi {
+    /// The piece at `cursor`. With none, it is the first of the last `tail` bytes, or else of all that are kept.
+    pub async fn log(
+        &self,
+        caller: &Caller,
+        path: &str,
+        cursor: Option<String>,
+        tail: Option<u64>,
+    ) -> Result<Answer<Piece>, ApiError> {
+        let newest = self.file(caller, path).await?;
+        let open = move |age| newest.rotated(age).open();
+        Ok(Answer::work(move || match (cursor, tail) {
+            (None, Some(bytes)) => read_tail(open, bytes),
+            (cursor, _) => read(open, cursor.as_deref()),
+        }))
     }
-    let executor = task.executor_id.clone().unwrap_or_else(|| (&task.task_id).into());
-    let run = container_of(&task.statuses).map_or_else(|| "latest".to_owned(), run_of);
-    format!("/frameworks/{}/executors/{executor}/runs/{run}", task.framework_id)
 }
 
 /// Like [`read`], from so many bytes before the log's end. If that leaves something out, the piece follows a gap.
-pub fn read_tail(open: impl Fn(u32) -> Result<File, ApiError>, mut bytes: u64) -> Result<Piece, ApiError> {
+fn read_tail(open: impl Fn(u32) -> Result<File, ApiError>, mut bytes: u64) -> Result<Piece, ApiError> {
     for file in (0..=MOST_KEPT).map_while(|age| open(age).ok()) {
         let length = file.metadata().map_err(ApiError::Io)?.len();
         if length > bytes {
@@ -57,7 +59,7 @@ pub fn read_tail(open: impl Fn(u32) -> Result<File, ApiError>, mut bytes: u64) -
 }
 
 /// `open` gives the log's file of each age, from 0 for the one being written. With no cursor the oldest is read.
-pub fn read(open: impl Fn(u32) -> Result<File, ApiError>, cursor: Option<&str>) -> Result<Piece, ApiError> {
+fn read(open: impl Fn(u32) -> Result<File, ApiError>, cursor: Option<&str>) -> Result<Piece, ApiError> {
     let place = cursor.map(|cursor| {
         let place = cursor.rsplit_once('-').and_then(|(file, offset)| Some((file, offset.parse::<u64>().ok()?)));
         place.ok_or_else(|| ApiError::invalid("'cursor' must be one that was given out"))
@@ -123,30 +125,7 @@ fn read_from(mut file: File, offset: u64, data: &mut Vec<u8>) -> io::Result<(u64
 mod tests {
     use std::fs;
 
-    use protocol::ContainerId;
-
     use super::*;
-
-    #[test]
-    fn each_kind_of_task_has_its_sandbox() {
-        for (executor, container, path) in [
-            (None, None, "t/runs/latest"),
-            (None, Some("own"), "t/runs/own"),
-            (Some("custom"), Some("shared"), "custom/runs/shared"),
-            (Some("pod"), Some("top.own"), "pod/runs/top/containers/own"),
-        ] {
-            let container_id = container.map(|id| ContainerId::from(id).to_wire());
-            let container_status = Some(v1::ContainerStatus { container_id, ..Default::default() }.into());
-            let task = v1::Task {
-                task_id: "t".into(),
-                framework_id: "f".into(),
-                executor_id: executor.map(Into::into),
-                statuses: vec![v1::TaskStatus { container_status, ..Default::default() }],
-                ..Default::default()
-            };
-            assert_eq!(sandbox_of(&task), format!("/frameworks/f/executors/{path}"));
-        }
-    }
 
     #[test]
     fn a_tail_reaches_back_into_rotated_files() {

@@ -8,9 +8,9 @@ use master::{
     AgentConnected, CallError, Claim, GetMetrics, Operate, OperateError, OwnerOfStream, PolicyError, SchedulerCall,
     StreamId, Subscribe, Teardown, Watch,
 };
+use process::Discarded;
 use process::link::{Link, Silence};
 use process::time::Instant;
-use process::{Discarded, Set};
 use protocol::Role;
 use protocol::authorization::{Action, Approver, Caller};
 use protocol::link::{ToAgent, ToMaster};
@@ -28,7 +28,7 @@ use super::{
     required, roles, verbosity, version_info,
 };
 use crate::client::Relay;
-use crate::trace::{Instruments, Query, Recording};
+use crate::trace::Instruments;
 use crate::ui::history::History;
 
 /// How many views of the whole cluster are made at once. More would only take the processor from the actors.
@@ -331,17 +331,8 @@ impl Daemon for MasterApi {
         }))
     }
 
-    async fn trace(&self, caller: &Caller, query: Query) -> Result<Answer<Recording>, ApiError> {
-        let recording = self.instruments()?.recording(query);
-        if self.approver(caller).sees_all_work() {
-            return Ok(Answer::work(|| Ok(recording())));
-        }
-        let only_seen = |sight: &Sight| {
-            let tasks = sight.all_frameworks().flat_map(all_tasks);
-            let seen: Set<_> = tasks.map(|task| (task.framework_id.as_str(), task.id.as_str())).collect();
-            Ok(recording().only_about(&seen))
-        };
-        self.view(caller, only_seen).await
+    async fn visible_tasks(&self, caller: &Caller) -> Result<Answer<Vec<protocol::TaskKey>>, ApiError> {
+        self.view(caller, |sight| Ok(sight.all_frameworks().flat_map(all_tasks).map(|task| task.key()).collect())).await
     }
 }
 

@@ -34,8 +34,7 @@ use protocol::authorization::Action;
 use protocol::{MESOS_VERSION, v1};
 use tokio::sync::OwnedSemaphorePermit;
 
-pub use self::agent::AgentApi;
-pub use self::containers::Handled;
+pub use self::agent::{AgentApi, Handled};
 pub use self::daemon::{Daemon, Settings};
 pub use self::events::Events;
 pub use self::master::{MasterApi, Operated, Receipt, Subscription};

@@ -17,8 +17,8 @@ use protocol::v1::agent::call::{self, attach_container_input::Type as Part};
 use protocol::v1::agent::process_io::{self, Control, Data, control, data};
 use protocol::v1::agent::{Call, ProcessIo};
 
-use super::containers::{Handled, unknown};
-use super::{AgentApi, ApiError, required};
+use super::containers::unknown;
+use super::{AgentApi, ApiError, Handled, required};
 
 /// So that no proxy takes a quiet stream for a dead one.
 const HEARTBEAT: Duration = Duration::from_secs(30);

@@ -12,6 +12,7 @@ use protocol::{AgentId, Framework};
 use serde::{Deserialize, Serialize};
 
 use super::{ApiError, Sight};
+use crate::text;
 
 /// How many agents are named for each reason.
 const EXAMPLES: usize = 3;
@@ -43,15 +44,8 @@ pub struct Reason {
 
 /// By its id, its name, or the start or end of its id, whichever fits exactly one.
 pub fn find(snapshot: &Snapshot, wanted: &str) -> Result<Arc<Framework>, ApiError> {
-    let tests: [fn(&Framework, &str) -> bool; 3] = [
-        |framework, wanted| framework.id.as_str() == wanted,
-        |framework, wanted| framework.info.name == wanted,
-        |framework, wanted| framework.id.as_str().starts_with(wanted) || framework.id.as_str().ends_with(wanted),
-    ];
-    let fitting = |test: &fn(&Framework, &str) -> bool| {
-        snapshot.frameworks.iter().map(|view| &view.framework).filter(|each| test(each, wanted)).collect::<Vec<_>>()
-    };
-    match tests.iter().map(fitting).find(|found| !found.is_empty()).unwrap_or_default()[..] {
+    let frameworks = snapshot.frameworks.iter().map(|view| &view.framework).collect();
+    match text::meant_by(wanted, frameworks, |each| (each.id.as_str(), &each.info.name))[..] {
         [only] => Ok(only.clone()),
         [] => Err(ApiError::NotFound(format!("a framework of the name or id {wanted:?}"))),
         ref many => Err(ApiError::invalid(format!(
@@ -103,7 +97,7 @@ pub fn why(
         reasons.sort_by_key(|reason| std::cmp::Reverse(reason.agents));
         reasons.iter_mut().for_each(|reason| {
             reason.text +=
-                &reason.seconds.map(|seconds| format!(" {}", crate::text::span_of_time(seconds))).unwrap_or_default()
+                &reason.seconds.map(|seconds| format!(" {}", text::span_of_time(seconds))).unwrap_or_default()
         });
         reasons
     };

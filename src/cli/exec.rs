@@ -17,16 +17,16 @@ use rand::rngs::SysRng;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::Failure;
-use super::task::{TaskName, agent_of, show};
-use crate::api::logs::container_of;
+use super::output::{BROKEN_PIPE, Channel, has_no_reader};
+use super::task::{TaskName, agent_of};
+use crate::api::files::container_of;
 use crate::client::{Client, Error};
 use crate::daemon;
 
 /// What a terminal takes for the end of input.
 const CTRL_D: u8 = 4;
-/// What a shell gives for a command that was interrupted, and for one whose reader has gone.
+/// What a shell gives for a command that was interrupted.
 const INTERRUPTED: u8 = 130;
-const BROKEN_PIPE: u8 = 141;
 
 /// Run a command inside a task's container
 ///
@@ -69,17 +69,13 @@ pub fn main(args: &Args) -> Result<ExitCode, Failure> {
             biased;
             () = stop => Some(INTERRUPTED),
             outcome = args.converse(&agent, &id) => match outcome {
-                Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => Some(BROKEN_PIPE),
+                Err(error) if has_no_reader(&error) => Some(BROKEN_PIPE),
                 outcome => outcome.map(|()| None)?,
             },
         };
         let code = conclude(&client, &agent, id).await;
         Ok(given_up.map_or(code, Ok)?.into())
     })
-}
-
-fn is_broken_pipe(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::BrokenPipe
 }
 
 impl Args {
@@ -95,8 +91,8 @@ impl Args {
                 output.try_next().await.map_err(|error| format!("the session was cut off: {error}"))?
             {
                 let Some(data) = record.data else { continue };
-                let is_stderr = data.r#type() == data::Type::Stderr;
-                show(data.data.unwrap_or_default(), is_stderr).await?;
+                let channel = if data.r#type() == data::Type::Stderr { Channel::Stderr } else { Channel::Stdout };
+                channel.show(data.data.unwrap_or_default()).await?;
             }
             Ok(())
         };

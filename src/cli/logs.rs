@@ -1,6 +1,5 @@
 //! `mesolith logs`.
 
-use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -8,9 +7,10 @@ use process::time::{self, Backoff, Instant};
 use protocol::v1::{self, TaskState, agent};
 
 use super::Failure;
-use super::task::{TaskName, agent_of, is_same, show};
-use crate::api::logs::sandbox_of;
-use crate::client::{Client, Error, OverHttp};
+use super::output::{Channel, until_unread};
+use super::task::{TaskName, agent_of, is_same};
+use crate::api::files::sandbox_of;
+use crate::client::{Client, Error};
 use crate::daemon;
 
 const POLL: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(250));
@@ -34,31 +34,29 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<ExitCode, Failure> {
-    match daemon::run(print(args)) {
-        Err(error)
-            if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) => {}
-        outcome => outcome?,
-    }
-    Ok(ExitCode::SUCCESS)
+    until_unread(daemon::run(print(args)))
 }
 
 async fn print(Args { follow, task: name }: &Args) -> Result<(), Failure> {
-    let (client, http) = (name.master.client()?, name.master.over_http()?);
+    let client = name.master.client()?;
     let mut task = name.find(&client).await?;
     while *follow && task.state() == TaskState::TaskStaging {
         time::sleep(END_POLL).await;
         task = name.find(&client).await?;
     }
     let (agent, sandbox) = (agent_of(&client, &task).await?, sandbox_of(&task));
-    let mut logs = ["stdout", "stderr"].map(|name| Log { name, path: format!("{sandbox}/{name}"), cursor: None });
+    let mut logs = [Channel::Stdout, Channel::Stderr].map(|channel| Log {
+        channel,
+        path: format!("{sandbox}/{}", channel.name()),
+        cursor: None,
+    });
     let mut has_ended = !follow || task.state().is_terminal();
     let (mut poll, mut ask_at) = (POLL, Instant::now());
     loop {
         for log in &mut logs {
-            match log.catch_up(&http, &agent).await {
+            match log.catch_up(&client, &agent).await {
                 Ok(true) => poll = POLL,
-                Err(error) if has_ended || !error.is::<Error>() => return Err(error),
-                // The agent may be restarting.
+                Err(error) if has_ended || !error.downcast_ref().is_some_and(may_pass) => return Err(error),
                 Ok(false) | Err(_) => {}
             }
         }
@@ -72,6 +70,11 @@ async fn print(Args { follow, task: name }: &Args) -> Result<(), Failure> {
     }
 }
 
+/// The agent may be restarting, or the log yet to be made. But one who is refused would wait in vain.
+fn may_pass(error: &Error) -> bool {
+    !matches!(error, Error::Rejected { status: 401 | 403, .. })
+}
+
 /// The agent's list of tasks is far shorter than the master's, so the master is asked only while the agent is away.
 async fn is_over(client: &Client, agent: &str, task: &v1::Task) -> Result<bool, Error> {
     let call = agent::Call { r#type: Some(agent::call::Type::GetTasks.into()), ..Default::default() };
@@ -83,22 +86,21 @@ async fn is_over(client: &Client, agent: &str, task: &v1::Task) -> Result<bool, 
 }
 
 struct Log {
-    name: &'static str,
+    channel: Channel,
     path: String,
     cursor: Option<String>,
 }
 
 impl Log {
     /// Returns whether there was anything new.
-    async fn catch_up(&mut self, http: &OverHttp, agent: &str) -> Result<bool, Failure> {
+    async fn catch_up(&mut self, client: &Client, agent: &str) -> Result<bool, Failure> {
         loop {
-            let piece = http.read_log(agent, &self.path, self.cursor.as_deref()).await?;
+            let piece = client.read_log(agent, &self.path, self.cursor.as_deref()).await?;
             if piece.follows_gap {
-                show(format!("mesolith: some of the task's {} was rotated away unread\n", self.name).into(), true)
-                    .await?;
+                Channel::Stderr.show(format!("mesolith: {}\n", self.channel.gap_notice()).into()).await?;
             }
             let is_new = !piece.data.is_empty();
-            show(piece.data, self.name == "stderr").await?;
+            self.channel.show(piece.data).await?;
             self.cursor = Some(piece.cursor);
             if piece.is_at_end {
                 return Ok(is_new);

@@ -13,6 +13,7 @@ mod logs;
 mod master;
 #[cfg(test)]
 mod reference;
+mod output;
 mod registry;
 mod run;
 mod sim;
@@ -98,6 +99,9 @@ impl MasterAddress {
 
 pub fn main() -> ExitCode {
     execute().unwrap_or_else(|failure| {
+        if output::has_no_reader(&failure) {
+            return output::BROKEN_PIPE.into();
+        }
         eprintln!("mesolith: {failure}");
         ExitCode::FAILURE
     })

@@ -1,7 +1,5 @@
 //! Finding the task that `exec` or `logs` is about.
 
-use std::io::{self, Write};
-
 use protocol::v1::{self, master::call::Type};
 
 use super::{Failure, MasterAddress};
@@ -33,7 +31,8 @@ impl TaskName {
         let rank = |task: &v1::Task| {
             let id = task.task_id.as_str();
             let fit = [id == wanted, task.name == *wanted, id.starts_with(wanted)].into_iter().position(|fits| fits);
-            fit.map(|fit| (fit, task.state().is_terminal()))
+            // An unset variable in a script must not pick the only task that there is.
+            fit.filter(|_| !wanted.is_empty()).map(|fit| (fit, task.state().is_terminal()))
         };
         tasks.retain(|task| framework.as_ref().is_none_or(|id| task.framework_id.as_str() == id));
         let best = tasks.iter().filter_map(rank).min().ok_or_else(|| format!("the master knows no task {wanted:?}"))?;
@@ -64,12 +63,6 @@ pub async fn agent_of(client: &Client, task: &v1::Task) -> Result<String, Failur
     let agents = client.get(Type::GetAgents).await?.get_agents.unwrap_or_default().agents;
     let agent = agents.iter().find(|agent| agent.agent_info.id.as_ref() == Some(&task.agent_id));
     Ok(agent.ok_or_else(|| format!("the task's agent {} is not registered", task.agent_id))?.pid().to_owned())
-}
-
-/// Passes a task's output on. It resolves when that is written, so a slow reader slows the source.
-pub async fn show(bytes: Vec<u8>, is_stderr: bool) -> io::Result<()> {
-    let write = move |to: &mut dyn Write| to.write_all(&bytes).and_then(|()| to.flush());
-    process::blocking(move || if is_stderr { write(&mut io::stderr()) } else { write(&mut io::stdout()) }).await
 }
 
 #[cfg(test)]
@@ -103,6 +96,6 @@ mod tests {
         };
         assert_eq!(["web", "we", "web.1"].map(|wanted| choose(wanted).unwrap()), ["web.2", "web.2", "web.1"]);
         assert!(choose("db").unwrap_err().contains(r#""db.2""#));
-        assert!(choose("cache").unwrap_err().contains("no task"));
+        assert!(["cache", ""].iter().all(|wanted| choose(wanted).unwrap_err().contains("no task")));
     }
 }

@@ -4,6 +4,7 @@ use futures::{FutureExt, StreamExt};
 use protocol::authorization::Caller;
 
 use super::{Error, Events, Reply, Transport, v1};
+use crate::api::logs::Piece;
 use crate::api::{AgentApi, ApiError, Daemon, MasterApi, Operated, Subscription};
 use crate::trace::{Query, Recording};
 
@@ -65,7 +66,12 @@ impl Transport for Direct {
         async move { Ok(self.agent(address)?.pulls(&Caller::default())?) }.boxed()
     }
 
+    fn read_log<'a>(&'a self, address: &'a str, path: &'a str, cursor: Option<&'a str>) -> Reply<'a, Piece> {
+        let cursor = cursor.map(str::to_owned);
+        async move { Ok(self.agent(address)?.log(&Caller::default(), path, cursor, None).await?.finish()?) }.boxed()
+    }
+
     fn operate_agent<'a>(&'a self, address: &'a str, call: v1::agent::Call) -> Reply<'a, v1::agent::Response> {
-        async move { Ok(self.agent(address)?.operate(&Caller::default(), call).await?.finish()?) }.boxed()
+        async move { Ok(self.agent(address)?.answer(&Caller::default(), call).await?.finish()?) }.boxed()
     }
 }

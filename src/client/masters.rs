@@ -11,7 +11,8 @@ use process::time::{self, Instant};
 use registrar::zookeeper::{self, ZooKeeper};
 use reqwest::{RequestBuilder, Response, StatusCode, Url, header};
 
-use super::over_http::{CALL_TIMEOUT, accepted, default_scheme, parse_address, parse_with_scheme, unreachable};
+use super::address::{default_scheme, parse_address, parse_with_scheme};
+use super::requests::{CALL_TIMEOUT, accepted, unreachable};
 use super::{Error, v1};
 
 /// How long a call waits for a leader. It is twice the usual time of a failover.

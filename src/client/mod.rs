@@ -25,6 +25,7 @@
 
 #![warn(missing_docs)]
 
+mod address;
 mod budget;
 mod containers;
 mod direct;
@@ -32,32 +33,41 @@ mod events;
 mod masters;
 mod over_http;
 mod relay;
+mod requests;
 mod scheduler;
 
 use std::sync::Arc;
+use std::time::Duration;
 
+pub(crate) use address::parse_address;
 pub use budget::{Budget, shell_task};
 pub(crate) use direct::Direct;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 pub(crate) use masters::{Source, expand, redirection, url_of};
-pub(crate) use over_http::{OverHttp, STREAM_ID_HEADER, http_client, parse_address, root_cause};
+pub(crate) use over_http::{OverHttp, STREAM_ID_HEADER};
 pub use protocol::ids::{AgentId, ExecutorId, FrameworkId, OfferId, OperationId, ResourceProviderId, TaskId};
 /// The messages of Mesos's v1 APIs.
 pub use protocol::v1;
 use provisioner::Pull;
 pub(crate) use relay::Relay;
+pub(crate) use requests::http_client;
 pub use scheduler::{Event, Scheduler};
 
+use crate::api::ApiError;
+use crate::api::logs::Piece;
 use crate::security::Credential;
 use crate::trace::{Query, Recording};
+
+/// The master counts as gone after this many heartbeats have not come.
+const MISSED_HEARTBEATS: u32 = 5;
 
 /// Why a call failed, or a subscription ended.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The text is no master's address.
-    #[error("{0:?} is not of the form HOST:PORT")]
+    #[error("{0:?} is not of the form HOST:PORT, or http(s)://HOST:PORT")]
     Address(String),
     /// The `LIBPROCESS_SSL_*` variables, or the files that they name, cannot be used.
     #[error("{0}")]
@@ -107,6 +117,16 @@ pub(crate) trait Transport: Send + Sync {
     fn pulls<'a>(&'a self, _agent: &'a str) -> Reply<'a, Vec<Pull>> {
         Box::pin(async { Ok(Vec::new()) })
     }
+    /// The next piece of the log at `path` in the files API of the agent at that address.
+    fn read_log<'a>(&'a self, _agent: &'a str, _path: &'a str, _cursor: Option<&'a str>) -> Reply<'a, Piece> {
+        Box::pin(async { Err(ApiError::Unsupported("Reading a simulated task's log").into()) })
+    }
+}
+
+/// How long a stream may be silent, given the seconds between heartbeats that the master has announced.
+fn patience_for(heartbeat_interval: Option<f64>) -> Duration {
+    let interval = heartbeat_interval.and_then(protocol::duration::from_seconds).unwrap_or(process::time::FOREVER);
+    interval.saturating_mul(MISSED_HEARTBEATS).min(process::time::FOREVER)
 }
 
 /// A way to a cluster. Clones share their connections.
@@ -161,6 +181,10 @@ impl Client {
 
     pub(crate) async fn pulls(&self, agent: &str) -> Result<Vec<Pull>, Error> {
         self.0.pulls(agent).await
+    }
+
+    pub(crate) async fn read_log(&self, agent: &str, path: &str, cursor: Option<&str>) -> Result<Piece, Error> {
+        self.0.read_log(agent, path, cursor).await
     }
 
     /// A call of the master's operator API that has no arguments.

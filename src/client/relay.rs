@@ -10,7 +10,8 @@ use reqwest::Response;
 use reqwest::header::{AUTHORIZATION, HeaderValue};
 
 use super::Error;
-use super::over_http::{QUERY_TIMEOUT, accepted, http_client, parse_address, unreachable};
+use super::address::parse_address;
+use super::requests::{QUERY_TIMEOUT, accepted, http_client, located, unreachable};
 
 /// It has no credential of its own, so it can read nothing that the browser's user could not.
 #[derive(Clone, Default)]
@@ -25,9 +26,7 @@ impl Relay {
         query: &[(&str, Option<&str>)],
         authorization: Option<&str>,
     ) -> Result<Response, Error> {
-        let mut url = parse_address(&agent.to_string())?;
-        url.set_path(path);
-        url.query_pairs_mut().extend_pairs(query.iter().filter_map(|(name, value)| Some((name, (*value)?))));
+        let url = located(&parse_address(&agent.to_string())?, path, query);
         let http = match self.0.get() {
             Some(http) => http,
             None => http_client(url.scheme(), None).map(|http| self.0.get_or_init(|| http))?,

@@ -4,16 +4,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::StreamExt;
-use process::time::{self, Instant};
-use protocol::duration;
+use process::time::Instant;
 use protocol::v1::offer::{Operation, operation};
 use protocol::v1::scheduler::call::{self, Type};
 use protocol::v1::scheduler::{self, Call, event};
 
-use super::{AgentId, Error, Events, FrameworkId, OfferId, TaskId, Transport, v1};
+use super::{AgentId, Error, Events, FrameworkId, OfferId, TaskId, Transport, patience_for, v1};
 
-/// The master counts as gone after this many heartbeats have not come.
-const MISSED_HEARTBEATS: u32 = 5;
 const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What the master tells a framework. Heartbeats are not passed on.
@@ -53,9 +50,7 @@ impl Scheduler {
         let mut scheduler =
             Self { transport, id, stream_id, events, patience: SUBSCRIBE_TIMEOUT, last_heard: Instant::now() };
         let subscribed = scheduler.receive().await?.subscribed.ok_or(Error::Disconnected)?;
-        let interval = subscribed.heartbeat_interval_seconds.and_then(duration::from_seconds);
-        scheduler.patience =
-            interval.map_or(time::FOREVER, |interval| interval.saturating_mul(MISSED_HEARTBEATS).min(time::FOREVER));
+        scheduler.patience = patience_for(subscribed.heartbeat_interval_seconds);
         scheduler.id = subscribed.framework_id;
         Ok(scheduler)
     }

@@ -12,8 +12,7 @@ use futures::channel::oneshot;
 use nix::sched::{CloneFlags, setns};
 use protocol::ContainerId;
 use transfer::unverified::unverified_client;
-
-use crate::client::root_cause;
+use transfer::web::root_cause;
 
 pub struct OnLoopback;
 

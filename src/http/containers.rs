@@ -1,6 +1,5 @@
 //! The agent's `/api/v1`, whose calls about containers can stream both ways, and its route for following logs.
 
-use actix_web::http::header;
 use actix_web::{HttpResponse, mime};
 use futures::TryStreamExt;
 use protocol::v1::agent::{Call, call::Type};
@@ -9,7 +8,7 @@ use serde::Deserialize;
 
 use super::exchange::{self, Exchange, HttpError};
 use super::routes::Outcome;
-use crate::api::{AgentApi, Answer, Daemon, Handled, logs};
+use crate::api::{AgentApi, Handled, logs};
 
 pub async fn operator(api: &AgentApi, mut exchange: Exchange) -> Outcome {
     if exchange.is_streamed() {
@@ -22,9 +21,8 @@ pub async fn operator(api: &AgentApi, mut exchange: Exchange) -> Outcome {
     let is_for_output = matches!(call.r#type(), Type::AttachContainerOutput | Type::LaunchNestedContainerSession);
     let (encoding, is_recordio) =
         if is_for_output { exchange.accepted_for_stream()? } else { (exchange.accepted()?, false) };
-    match api.operate_container(&exchange.caller, call).await? {
-        Handled::Passed(call) => exchange::reply(encoding, api.operate(&exchange.caller, *call).await?).await,
-        Handled::Answered(response) => exchange::reply(encoding, Answer::Ready(*response)).await,
+    match api.operate(&exchange.caller, call).await? {
+        Handled::Answered(answer) => exchange::reply(encoding, *answer).await,
         Handled::Done => Ok(HttpResponse::Ok().finish()),
         Handled::Already => Ok(HttpResponse::Accepted().finish()),
         Handled::Output(records) => {
@@ -57,15 +55,10 @@ struct LogQuery {
 
 pub async fn log(api: &AgentApi, exchange: Exchange) -> Outcome {
     let LogQuery { path, cursor, tail } = exchange.query()?;
-    let newest = api.file(&exchange.caller, &path).await?;
-    let open = move |age| newest.rotated(age).open();
-    let read = move || match (cursor, tail) {
-        (None, Some(bytes)) => logs::read_tail(open, bytes),
-        (cursor, _) => logs::read(open, cursor.as_deref()),
-    };
-    let piece = process::blocking(read).await?;
+    let answer = api.log(&exchange.caller, &path, cursor, tail).await?;
+    let piece = process::blocking(|| answer.finish()).await?;
     let mut response = HttpResponse::Ok();
-    response.content_type(mime::APPLICATION_OCTET_STREAM).insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"));
+    response.content_type(mime::APPLICATION_OCTET_STREAM);
     for (name, is_so) in [(logs::END_HEADER, piece.is_at_end), (logs::GAP_HEADER, piece.follows_gap)] {
         if is_so {
             response.insert_header((name, "1"));

@@ -76,7 +76,7 @@ pub async fn download(api: &impl Daemon, exchange: Exchange) -> Outcome {
         .to_string_lossy()
         .replace(|c: char| !c.is_ascii_alphanumeric() && !"+-._~".contains(c), "_");
     let mut response = HttpResponse::Ok();
-    response.content_type(mime::APPLICATION_OCTET_STREAM).insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"));
+    response.content_type(mime::APPLICATION_OCTET_STREAM);
     Ok(response.insert_header((header::CONTENT_DISPOSITION, format!("attachment; filename={name}"))).streaming(chunks))
 }
 

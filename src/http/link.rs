@@ -20,11 +20,12 @@ use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
 use subtle::ConstantTimeEq;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use transfer::web::root_cause;
 
 use super::redirect;
 use super::server::Connection;
 use crate::api::MasterApi;
-use crate::client::{Error, Source, http_client, redirection, root_cause, url_of};
+use crate::client::{Error, Source, http_client, redirection, url_of};
 use crate::daemon::LeaderDialer;
 use crate::security::{Credential, Gate};
 

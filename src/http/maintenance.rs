@@ -7,9 +7,9 @@ use protocol::wire::{Encoding, Shaped, WireError, from_json_value, to_json_value
 use serde_json::{Value, json};
 
 use super::exchange::{self, Exchange, HttpError};
-use super::older::{call_of, change};
+use super::older::{ask, call_of, change};
 use super::routes::Outcome;
-use crate::api::{Answer, MasterApi, Operated};
+use crate::api::{Answer, MasterApi};
 
 pub async fn schedule(api: &MasterApi, mut exchange: Exchange) -> Outcome {
     if exchange.method() == Method::GET {
@@ -58,9 +58,6 @@ async fn show<M: Shaped + 'static>(
     kind: Type,
     part: fn(Response) -> M,
 ) -> Outcome {
-    let answer = match api.operate(&exchange.caller, call_of(kind)).await? {
-        Operated::Answered(answer) => *answer,
-        Operated::Changed(_) | Operated::Subscribed(_) => Answer::Ready(Response::default()),
-    };
+    let answer = ask(api, exchange, kind).await?;
     exchange::json(Answer::work(move || Ok(to_json_value(&part(answer.finish()?))))).await
 }

@@ -2,8 +2,8 @@
 
 use actix_web::HttpResponse;
 use actix_web::http::Method;
-use protocol::v1::master::Call;
 use protocol::v1::master::call::{self, Type};
+use protocol::v1::master::{Call, Response};
 use protocol::v1::quota::QuotaRequest;
 use protocol::wire::{Encoding, Shaped, WireError, from_json_value};
 use protocol::{AgentId, FrameworkId, v1};
@@ -13,7 +13,7 @@ use super::body::document;
 use super::exchange::{self, Exchange, HttpError};
 use super::master::acknowledged;
 use super::routes::{Outcome, below};
-use crate::api::{ApiError, MasterApi, Operated, master_state, role_views};
+use crate::api::{Answer, ApiError, MasterApi, Operated, master_state, role_views};
 
 pub async fn state(api: &MasterApi, exchange: Exchange) -> Outcome {
     let (master, settings) = (api.identity().await?, api.settings.clone());
@@ -155,6 +155,14 @@ fn list<M: Shaped>(json: &[u8]) -> Result<Vec<M>, WireError> {
 
 pub fn call_of(kind: Type) -> Call {
     Call { r#type: Some(kind.into()), ..Call::default() }
+}
+
+/// Makes a call that only asks, and has no arguments.
+pub async fn ask(api: &MasterApi, exchange: &Exchange, kind: Type) -> Result<Answer<Response>, ApiError> {
+    Ok(match api.operate(&exchange.caller, call_of(kind)).await? {
+        Operated::Answered(answer) => *answer,
+        Operated::Changed(_) | Operated::Subscribed(_) => Answer::Ready(Response::default()),
+    })
 }
 
 pub async fn change(api: &MasterApi, exchange: &Exchange, call: Call) -> Outcome {

@@ -4,14 +4,15 @@ use actix_web::http::{StatusCode, header};
 use actix_web::{HttpResponse, mime};
 use futures::TryStreamExt;
 use protocol::authorization::Action;
-use protocol::v1::master::{Call, call::Type};
+use protocol::v1::master::call::Type;
 use protocol::wire::to_json_value;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::exchange::{self, Exchange};
+use super::older::ask;
 use super::routes::Outcome;
-use crate::api::{Answer, ApiError, Daemon, MasterApi, Operated, Rule, logs};
+use crate::api::{Answer, ApiError, Daemon, MasterApi, Rule, logs};
 use crate::client::{self, Relay};
 use crate::trace::{self, Recording, TaskTrace};
 use crate::ui::{self, views};
@@ -53,16 +54,11 @@ pub async fn history(api: &MasterApi, exchange: Exchange) -> Outcome {
 }
 
 pub async fn maintenance(api: &MasterApi, exchange: Exchange) -> Outcome {
-    let ask = async |kind: Type| match api
-        .operate(&exchange.caller, Call { r#type: Some(kind.into()), ..Call::default() })
-        .await?
-    {
-        Operated::Answered(answer) => answer.finish(),
-        _ => Ok(Default::default()),
-    };
-    let schedule = ask(Type::GetMaintenanceSchedule).await?.get_maintenance_schedule.unwrap_or_default().schedule;
-    let status = ask(Type::GetMaintenanceStatus).await?.get_maintenance_status.unwrap_or_default().status;
+    let schedule = ask(api, &exchange, Type::GetMaintenanceSchedule).await?;
+    let status = ask(api, &exchange, Type::GetMaintenanceStatus).await?;
     exchange::json(Answer::work(move || {
+        let schedule = schedule.finish()?.get_maintenance_schedule.unwrap_or_default().schedule;
+        let status = status.finish()?.get_maintenance_status.unwrap_or_default().status;
         Ok(json!({"schedule": to_json_value(&schedule), "status": to_json_value(&status)}))
     }))
     .await

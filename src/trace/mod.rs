@@ -15,6 +15,7 @@ pub use gather::{TaskTrace, gather};
 use process::recorder::Recorder;
 use process::time::Clock;
 use process::trace::{Outcome, Span};
+use protocol::TaskKey;
 use serde::{Deserialize, Serialize};
 
 /// The version of a [`Recording`], which is also written to disk.
@@ -142,8 +143,10 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// Only the spans that name one of these tasks, each given as its framework's id and its own.
-    pub fn only_about(mut self, tasks: &process::Set<(&str, &str)>) -> Self {
+    /// Only the spans that name one of these tasks.
+    pub fn only_about(mut self, tasks: &[TaskKey]) -> Self {
+        let tasks: process::Set<_> =
+            tasks.iter().map(|(framework, task)| (framework.as_str(), task.as_str())).collect();
         self.spans.retain(|span| span.id("framework").zip(span.id("task")).is_some_and(|task| tasks.contains(&task)));
         self
     }

@@ -15,9 +15,9 @@ use prost::Message;
 use reqwest::Url;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName};
 use tokio::sync::Notify;
+use transfer::web::root_cause;
 
 use super::is_routine;
-use crate::client::root_cause;
 
 const QUEUE: usize = 16_384;
 const BATCH: usize = 2048;

@@ -64,6 +64,16 @@ async fn a_framework_is_watched_listed_and_torn_down() {
     refused(&cluster, "tasks --state asleep", "no state of a task");
     refused(&cluster, "teardown other", "knows no framework \"other\"");
 
+    // Each ends in a word that is empty, as from an unset variable.
+    refused(&cluster, "why ", "was not found");
+    refused(&cluster, "logs ", "knows no task");
+
+    for (words, code) in [("tasks", 0), ("trace web.1", 141), ("why test", 141)] {
+        let (_, unread) = std::io::pipe().unwrap();
+        let output = command(&cluster, words).stdout(unread).output().unwrap();
+        assert_eq!((output.status.code(), String::from_utf8(output.stderr).unwrap()), (Some(code), String::new()));
+    }
+
     shows(&cluster, "teardown test", "Removed framework \"test\"");
     assert_eq!(listed(&cluster, "frameworks"), json!([]));
     shows(&cluster, "frameworks --all", "test removed");

@@ -8,6 +8,7 @@ use mesolith::client::v1::TaskState;
 
 use crate::containers::Scene;
 use crate::rig::{Cluster, Process, mesolith, until};
+use crate::run::outcome;
 
 fn cluster_with(agent_flags: &[&str]) -> Cluster {
     Cluster::with(|daemon| {
@@ -47,6 +48,23 @@ async fn logs_are_rotated_and_followed_while_the_agent_is_away() {
     assert_eq!(scene.framework.end().await.0, TaskState::TaskFinished);
     assert_eq!(first + &lines.collect::<String>(), numbers(9000));
     assert!(follower.0.wait().unwrap().success());
+}
+
+#[test]
+fn run_follows_its_task_through_rotations() {
+    let cluster = cluster_with(&["--container_log_max_size=4KB", "--container_log_rotations=20"]);
+    let mut run = mesolith();
+    run.args(["run", "--master", &cluster.master.address, "--", "seq", "9000"]);
+    let (code, output, error) = outcome(&mut run);
+    assert_eq!((code, output), (0, numbers(9000)), "{error}");
+}
+
+#[tokio::test]
+async fn a_follower_who_is_refused_is_told_at_once() {
+    let cluster = cluster_with(&[r#"--firewall_rules={"disabled_endpoints": {"paths": ["/mesolith/log"]}}"#]);
+    let scene = Scene::with(cluster, "exec sleep 600", |_| ()).await;
+    let (code, _, error) = outcome(logs(&scene).arg("-f"));
+    assert!(code == 1 && error.contains("(status 403)"), "{error}");
 }
 
 #[tokio::test]

@@ -3,6 +3,8 @@
 use protocol::v1::master::response::get_agents::Agent;
 use protocol::v1::master::response::get_frameworks::Framework;
 
+use crate::text::meant_by;
+
 /// So many of those that a name could mean are listed.
 const MOST_LISTED: usize = 5;
 
@@ -36,17 +38,11 @@ pub fn framework(all: Vec<Framework>, wanted: &str) -> Result<Framework, ChoiceE
     choose("framework", all, wanted, framework_names)
 }
 
-/// A whole id wins over a name, and that over the start or the end of an id. The end counts because the ids that one
-/// master gives out all start alike.
-fn choose<T>(kind: &'static str, mut all: Vec<T>, wanted: &str, names: fn(&T) -> Names<'_>) -> Result<T, ChoiceError> {
-    let rank = |each: &T| {
-        let Names { id, name } = names(each);
-        let fits = [id == wanted, name == wanted, id.starts_with(wanted) || id.ends_with(wanted)];
-        // An unset variable in a script must not pick the only framework that there is.
-        fits.into_iter().position(|fits| fits).filter(|_| !wanted.is_empty())
-    };
-    let best = all.iter().filter_map(rank).min().ok_or_else(|| ChoiceError::Unknown { kind, wanted: wanted.into() })?;
-    all.retain(|each| rank(each) == Some(best));
+fn choose<T>(kind: &'static str, all: Vec<T>, wanted: &str, names: fn(&T) -> Names<'_>) -> Result<T, ChoiceError> {
+    let mut all = meant_by(wanted, all, |each| (names(each).id, names(each).name));
+    if all.is_empty() {
+        return Err(ChoiceError::Unknown { kind, wanted: wanted.into() });
+    }
     if all.len() == 1 {
         return Ok(all.remove(0));
     }

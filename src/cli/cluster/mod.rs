@@ -22,6 +22,7 @@ use protocol::v1::master::response::get_frameworks::Framework;
 use protocol::v1::master::{Call, call::Type};
 use serde_json::Value;
 
+use super::output::until_unread;
 use super::{Failure, MasterAddress};
 use crate::client::Client;
 use crate::daemon;
@@ -43,7 +44,7 @@ pub enum Command {
 }
 
 pub fn main(command: Command) -> Result<ExitCode, Failure> {
-    let outcome = daemon::run(async {
+    until_unread(daemon::run(async {
         match command {
             Command::Agents(args) => agents::run(args).await,
             Command::Frameworks(args) => frameworks::run(args).await,
@@ -57,15 +58,7 @@ pub fn main(command: Command) -> Result<ExitCode, Failure> {
             Command::Teardown(args) => teardown::run(args).await,
             Command::Events(args) => events::run(args).await,
         }
-    });
-    // As under `| head`.
-    let has_no_reader = |error: &Failure| {
-        error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
-    };
-    match outcome {
-        Err(error) if !has_no_reader(&error) => Err(error),
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    }))
 }
 
 #[derive(clap::Args)]

@@ -5,11 +5,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-#[derive(Clone, Copy)]
-pub enum Channel {
-    Stdout,
-    Stderr,
-}
+use crate::cli::output::Channel;
 
 /// Progress is drawn only if standard error is a terminal.
 #[derive(Clone)]
@@ -47,10 +43,7 @@ impl Console {
     /// Off this thread, because whoever reads our output may be in no hurry.
     pub async fn write(&self, channel: Channel, bytes: Vec<u8>) -> io::Result<()> {
         let bar = self.0.clone();
-        let write = move || match channel {
-            Channel::Stdout => io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()),
-            Channel::Stderr => io::stderr().write_all(&bytes),
-        };
+        let write = move || channel.write(&bytes);
         process::blocking(move || if bar.is_hidden() || bar.is_finished() { write() } else { bar.suspend(write) }).await
     }
 

@@ -21,12 +21,12 @@ use super::signals::Signals;
 use super::tail::Tail;
 use super::{Args, pull};
 use crate::cli::Failure;
+use crate::cli::output::BROKEN_PIPE;
 use crate::client::{Budget, Client, Event, Scheduler};
 use crate::trace;
 
 /// The code for a task that ended with no exit status of its own.
 const NO_STATUS: u8 = 125;
-const BROKEN_PIPE: u8 = 128 + 13;
 /// How soon and how often to ask whether instances that wait could ever be placed.
 const FIRST_FIT_CHECK: Duration = Duration::from_millis(250);
 const FIT_CHECK_INTERVAL: Duration = Duration::from_secs(5);

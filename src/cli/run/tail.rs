@@ -1,14 +1,15 @@
-//! Follows a task's output through its agent's files API.
+//! Follows a task's output on its agent, through any rotations.
 
 use std::io;
 use std::time::Duration;
 
+use futures::future::try_join;
 use process::time::{self, Backoff};
-use protocol::v1::agent::{Call, call, response};
 use tokio_util::sync::CancellationToken;
 
-use super::console::{Channel, Console};
-use crate::client::{Client, Error};
+use super::console::Console;
+use crate::cli::output::Channel;
+use crate::client::Client;
 
 const POLL: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(250));
 /// A line that grows longer than this is written as it is, without waiting for its end.
@@ -28,25 +29,22 @@ pub struct Tail {
 impl Tail {
     /// Resolves when the task has ended and all its output has been written.
     pub async fn follow(self) -> io::Result<()> {
-        futures::future::try_join(
-            self.follow_file("stdout", Channel::Stdout),
-            self.follow_file("stderr", Channel::Stderr),
-        )
-        .await
-        .map(drop)
+        try_join(self.follow_log(Channel::Stdout), self.follow_log(Channel::Stderr)).await.map(drop)
     }
 
-    async fn follow_file(&self, name: &str, channel: Channel) -> io::Result<()> {
-        let (mut offset, mut unfinished, mut poll) = (0, Vec::new(), POLL);
+    async fn follow_log(&self, channel: Channel) -> io::Result<()> {
+        let name = channel.name();
+        let (path, mut cursor, mut unfinished, mut poll) = (format!("{}/{name}", self.sandbox), None, Vec::new(), POLL);
         loop {
             let is_last_chance = self.task_ended.is_cancelled();
-            let data = match self.read(name, offset).await {
-                // `> /dev/stderr` truncates the file, which then starts over.
-                Ok(read) if read.size < offset => {
-                    offset = 0;
-                    continue;
+            let data = match self.client.read_log(&self.agent, &path, cursor.as_deref()).await {
+                Ok(piece) => {
+                    if piece.follows_gap {
+                        self.console.note(channel.gap_notice());
+                    }
+                    cursor = Some(piece.cursor);
+                    piece.data
                 }
-                Ok(read) => read.data,
                 Err(error) if is_last_chance => {
                     self.console.note(format!("the rest of the task's {name} could not be read: {error}"));
                     Vec::new()
@@ -55,7 +53,6 @@ impl Tail {
                 Err(_) => Vec::new(),
             };
             let (is_idle, is_over) = (data.is_empty(), data.is_empty() && is_last_chance);
-            offset += data.len() as u64;
             unfinished.extend(data);
             let ready = self.take_ready(&mut unfinished, is_over);
             if !ready.is_empty() {
@@ -67,12 +64,6 @@ impl Tail {
                 _ => poll = POLL,
             }
         }
-    }
-
-    async fn read(&self, name: &str, offset: u64) -> Result<response::ReadFile, Error> {
-        let read_file = Some(call::ReadFile { path: format!("{}/{name}", self.sandbox), offset, length: None });
-        let call = Call { r#type: Some(call::Type::ReadFile.into()), read_file, ..Call::default() };
-        Ok(self.client.operate_agent(&self.agent, call).await?.read_file.unwrap_or_default())
     }
 
     fn take_ready(&self, unfinished: &mut Vec<u8>, is_over: bool) -> Vec<u8> {

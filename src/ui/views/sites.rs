@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use protocol::authorization::Action;
 
 use super::{Query, tasks};
-use crate::api::logs::sandbox_of;
+use crate::api::files::sandbox_of;
 use crate::api::{ApiError, Sight};
 
 pub struct Site {

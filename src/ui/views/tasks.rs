@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::listing::{self, Key, Row};
 use super::{Place, Query, Scene, amounts, joined, labels};
 use crate::api::ApiError;
-use crate::api::logs::container_of;
+use crate::api::files::container_of;
 
 pub fn place(task: &Task) -> Place<'_> {
     Place { framework: &task.framework_id, role: &task.role, agent: &task.agent_id }
