@@ -131,7 +131,9 @@ async fn a_custom_executor_carries_on_through_a_restart_and_keeps_its_secrets() 
     );
     std::net::TcpStream::connect(&cluster.agent().address).unwrap().write_all(request.as_bytes()).unwrap();
     std::fs::write(sandbox.join("go"), "").unwrap();
-    let ends = [framework.end().await, framework.end().await];
+    // The first task's end may have to wait for an acknowledgement that the restart lost.
+    let mut ends = [framework.end().await, framework.end().await];
+    ends.sort();
     assert_eq!(
         ends,
         [
