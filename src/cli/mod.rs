@@ -11,9 +11,9 @@ mod local;
 mod login;
 mod logs;
 mod master;
+mod output;
 #[cfg(test)]
 mod reference;
-mod output;
 mod registry;
 mod run;
 mod sim;
