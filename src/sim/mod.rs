@@ -22,25 +22,11 @@
 
 #![warn(missing_docs)]
 
-#[cfg(test)]
-mod acl_tests;
 mod behaviour;
 mod cast;
-#[cfg(test)]
-mod docker_tests;
-#[cfg(test)]
-mod executor_tests;
 mod faults;
 mod invariants;
-#[cfg(test)]
-mod leak_tests;
-#[cfg(test)]
-mod libprocess_tests;
-#[cfg(test)]
-mod maintenance_tests;
 mod operator;
-#[cfg(test)]
-mod outage_tests;
 mod players;
 pub(crate) mod replay;
 pub(crate) mod report;
@@ -48,6 +34,8 @@ pub(crate) mod report;
 mod rig;
 pub(crate) mod scenario;
 mod simulation;
+#[cfg(test)]
+mod tests;
 mod watch;
 pub(crate) mod workload;
 mod world;

@@ -8,8 +8,8 @@ use protocol::v1::{TaskStatus, executor};
 use protocol::wire::{from_json_value, to_json_value};
 use serde_json::{Value, json};
 
-use super::rig::{FOREVER, Rig, SECOND, on_rig, scalars};
-use super::{Fault, Step};
+use crate::sim::rig::{FOREVER, Rig, SECOND, on_rig, scalars};
+use crate::sim::{Fault, Step};
 
 pub(super) fn custom(line: &str) -> Value {
     json!({"executor_id": {"value": "e"}, "command": {"value": line}, "resources": scalars(&[("cpus", 1.0)])})

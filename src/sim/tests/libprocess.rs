@@ -1,6 +1,6 @@
 //! v0 schedulers on virtual time, over pipes, under the simulator's faults and invariants.
 
-#[path = "../../tests/end_to_end/libprocess/driver.rs"]
+#[path = "../../../tests/end_to_end/libprocess/driver.rs"]
 mod driver;
 
 use std::cell::RefCell;
@@ -20,10 +20,10 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 
 use self::driver::{Driver, launch, scalar, task};
-use super::world::{AgentSpec, Blueprint, World};
-use super::{Fault, invariants};
 use crate::client::Error;
 use crate::libprocess::{Authentication, Port, Post};
+use crate::sim::world::{AgentSpec, Blueprint, World};
+use crate::sim::{Fault, invariants};
 
 const MASTER: &str = "master@127.0.0.1:5050";
 const SECOND: Duration = Duration::from_secs(1);

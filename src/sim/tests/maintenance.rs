@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::Fault;
-use super::outage_tests::{PING_LIMIT, UNAWARE};
-use super::rig::{FOREVER, Rig, SECOND, on_cluster, on_rig};
-use super::world::address_of;
+use super::outages::{PING_LIMIT, UNAWARE};
+use crate::sim::Fault;
+use crate::sim::rig::{FOREVER, Rig, SECOND, on_cluster, on_rig};
+use crate::sim::world::address_of;
 
 const STUBBORN: &str = "trap '' TERM; sleep infinity";
 

@@ -6,8 +6,8 @@ use process::store::Store;
 use process::testing::advance;
 use serde_json::{Value, json};
 
-use super::rig::{FOREVER, Rig, SECOND, on_cluster, on_rig, scalars};
-use super::{Fault, Step};
+use crate::sim::rig::{FOREVER, Rig, SECOND, on_cluster, on_rig, scalars};
+use crate::sim::{Fault, Step};
 
 /// By then a silent agent is unreachable.
 pub const PING_LIMIT: u32 = 100;

@@ -7,14 +7,14 @@ use protocol::authorization::Action;
 use protocol::wire::to_json_value;
 use serde_json::{Value, json};
 
-use super::Fault;
-use super::executor_tests::custom;
-use super::invariants::acls::REFUSALS_HOLD;
-use super::invariants::checked;
-use super::rig::{FOREVER, Rig, SECOND, blueprint, on_blueprint, on_rig};
-use super::world::trespass::{REFUSED_BY_AGENTS, REFUSED_BY_MASTERS};
-use super::world::{World, storage_pool};
+use super::executors::custom;
 use crate::client::v1::{self, task_status::Source};
+use crate::sim::Fault;
+use crate::sim::invariants::acls::REFUSALS_HOLD;
+use crate::sim::invariants::checked;
+use crate::sim::rig::{FOREVER, Rig, SECOND, blueprint, on_blueprint, on_rig};
+use crate::sim::world::trespass::{REFUSED_BY_AGENTS, REFUSED_BY_MASTERS};
+use crate::sim::world::{World, storage_pool};
 
 #[test]
 fn one_refused_task_refuses_its_whole_group_and_no_executor_starts() {

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::executor_tests::custom;
-use super::rig::{Rig, on_rig, scalars};
-use super::{Fault, Step};
+use super::executors::custom;
+use crate::sim::rig::{Rig, on_rig, scalars};
+use crate::sim::{Fault, Step};
 
 const HOUR: Duration = Duration::from_secs(3600);
 

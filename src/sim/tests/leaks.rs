@@ -8,9 +8,9 @@ use process::observer::{Delivery, Observer};
 use process::testing::advance;
 use serde_json::json;
 
-use super::rig::{FOREVER, Rig, SECOND, blueprint, on_blueprint};
-use super::world::Blueprint;
-use super::{Fault, Step};
+use crate::sim::rig::{FOREVER, Rig, SECOND, blueprint, on_blueprint};
+use crate::sim::world::Blueprint;
+use crate::sim::{Fault, Step};
 
 /// The cpus that the allocator is told to withhold, each time that they change.
 #[derive(Default)]

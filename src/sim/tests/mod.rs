@@ -1,0 +1,9 @@
+//! Whole clusters, put through one feature at a time.
+
+mod acls;
+mod docker;
+mod executors;
+mod leaks;
+mod libprocess;
+mod maintenance;
+mod outages;
