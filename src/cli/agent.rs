@@ -177,6 +177,7 @@ pub fn main(mut args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
         process::detach(retirement.map(move |()| retiree.tell(agent::Retire)));
         let drivers = Port::of_agent(api.clone(), &gate, address, args.executor_reregistration_retry_interval);
         process::detach(http::serve_agent(listener, api, drivers, gate));
+        daemon::announce_readiness();
         tokio::select! {
             biased;
             Ok(outcome) = halted => {

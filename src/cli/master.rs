@@ -96,6 +96,7 @@ pub fn main(args: Args, line: &CommandLine) -> Result<ExitCode, Failure> {
         line.warnings.iter().chain(&unused).for_each(|warning| tracing::warn!("{warning}"));
         tracing::info!("master listening at {address}");
         process::detach(http::serve_master(listener, address, api, gate));
+        daemon::announce_readiness();
         let outcome = tokio::select! {
             biased;
             () = stop => Ok(ExitCode::SUCCESS),

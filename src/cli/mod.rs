@@ -3,13 +3,16 @@
 mod agent;
 mod cluster;
 mod completions;
+mod doctor;
 mod exec;
 mod flags;
 mod hollow_agents;
+mod import;
 mod leaks;
 mod local;
 mod login;
 mod logs;
+mod manpages;
 mod master;
 mod output;
 #[cfg(test)]
@@ -22,6 +25,8 @@ mod top;
 mod trace;
 mod why;
 
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -61,7 +66,10 @@ enum Command {
     #[command(flatten)]
     Cluster(Box<cluster::Command>),
     HollowAgents(hollow_agents::Args),
+    Doctor(doctor::Args),
+    Import(import::Args),
     Completions(completions::Args),
+    Manpages(manpages::Args),
     Master(Box<master::Args>),
     Agent(Box<agent::Args>),
 }
@@ -107,9 +115,27 @@ pub fn main() -> ExitCode {
     })
 }
 
+/// The subcommand that stands in for one of Mesos's programs.
+fn daemon_named(program: &OsStr) -> Option<&'static str> {
+    match Path::new(program).file_name()?.to_str()? {
+        "mesos-master" => Some("master"),
+        "mesos-agent" | "mesos-slave" => Some("agent"),
+        _ => None,
+    }
+}
+
+/// Called by the name of one of Mesos's daemons, the binary is that daemon.
+fn words() -> Vec<OsString> {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    if let Some(daemon) = words.first().and_then(|program| daemon_named(program)) {
+        words.splice(..1, ["mesolith".into(), daemon.into()]);
+    }
+    words
+}
+
 fn execute() -> Result<ExitCode, Failure> {
     let mut command = Cli::command();
-    let mut line = flags::normalise(&command, std::env::args_os().collect(), std::env::vars_os())?;
+    let mut line = flags::normalise(&command, words(), std::env::vars_os())?;
     let matches = match command.try_get_matches_from_mut(&line.words) {
         Ok(matches) => matches,
         Err(error)
@@ -134,7 +160,10 @@ fn execute() -> Result<ExitCode, Failure> {
         Command::Leaks(args) => leaks::main(&args),
         Command::Registry(args) => registry::main(args),
         Command::Cluster(command) => cluster::main(*command),
+        Command::Doctor(args) => doctor::main(args),
+        Command::Import(args) => import::main(args),
         Command::Completions(args) => completions::main(&args),
+        Command::Manpages(args) => manpages::main(&args),
         Command::Master(args) => master::main(*args, &line),
         Command::Agent(args) => agent::main(*args, &line),
     }

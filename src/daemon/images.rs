@@ -76,9 +76,7 @@ impl ImageFlags {
         work_dir: &Path,
         stall_timeout: Duration,
     ) -> Result<(Box<dyn Backend>, Option<ImageStore>), ImagesError> {
-        let (is_enabled, roots) = (self.is_enabled()?, work_dir.join("provisioner"));
-        let origin = self.registry.docker_registry.as_deref().unwrap_or(DEFAULT_REGISTRY).parse();
-        let origin = is_enabled.then_some(origin).transpose().map_err(bad("docker_registry"))?;
+        let (origin, roots) = (self.origin()?, work_dir.join("provisioner"));
         // An earlier agent's roots must be removed in the end, even if this one makes none.
         if origin.is_none() && !roots.exists() {
             return Ok((Box::new(HostRoot), None));
@@ -99,6 +97,17 @@ impl ImageFlags {
         let store = ImageStore { store: images.store(), excluded };
         self.image_gc_config.into_iter().for_each(|collection| process::detach(collection.watch(store.clone())));
         Ok((Box::new(images), Some(store)))
+    }
+
+    /// Finds the mistakes that `start` would, and touches nothing.
+    pub fn check(&self) -> Result<(), ImagesError> {
+        self.origin().and_then(|_| self.credentials()).map(drop)
+    }
+
+    /// `None` if tasks may use no images.
+    fn origin(&self) -> Result<Option<provisioner::Origin>, ImagesError> {
+        let origin = self.registry.docker_registry.as_deref().unwrap_or(DEFAULT_REGISTRY).parse();
+        self.is_enabled()?.then_some(origin).transpose().map_err(bad("docker_registry"))
     }
 
     /// For an agent that has the Docker engine pull.

@@ -167,7 +167,7 @@ impl IsolationFlags {
     }
 
     /// It touches nothing, so a mistake can be reported before anything has been. Docker sets CPU quotas by itself.
-    pub(super) fn select(&self, has_docker: bool) -> Result<Selection, IsolationError> {
+    pub fn select(&self, has_docker: bool) -> Result<Selection, IsolationError> {
         if self.check_agent_port_range_only && self.container_ports_isolated_range.is_some() {
             return Err(IsolationError::TwoRanges);
         }

@@ -17,6 +17,7 @@ mod lock;
 pub mod logging;
 mod master_flags;
 mod prober;
+mod readiness;
 mod sandboxes;
 mod storage;
 pub mod store;
@@ -47,10 +48,15 @@ pub use self::instrumented::{Instrumented, TraceFlags, flush_spans};
 pub use self::isolation::{IsolationError, IsolationFlags};
 pub use self::lock::WorkDirLock;
 pub use self::master_flags::{MasterFlags, parse_weights};
+pub use self::readiness::announce_readiness;
 pub use self::sandboxes::SandboxFlags;
+pub use self::storage::read_pools;
 use self::store::StoreError;
 use self::write_ahead::LoggedStore;
 use crate::api::{AgentApi, MasterApi};
+
+/// In the work dir of an agent.
+pub const CHECKPOINTS_FILE: &str = "meta/agent.redb";
 
 #[derive(Debug, thiserror::Error)]
 pub enum DaemonError {
@@ -200,7 +206,7 @@ pub fn start_agent(
         site.provider_config_dir.map(|folder| storage::read_pools(&folder, &work_dir)).transpose()?.unwrap_or_default();
     config.providers = pools.iter().map(|pool| (pool.info.clone(), pool.raw.clone())).collect();
     let (store, checkpoints) =
-        or_in_memory(site.is_durable.then(|| LoggedStore::open(work_dir.join("meta/agent.redb"), agent::FORMATS)))?;
+        or_in_memory(site.is_durable.then(|| LoggedStore::open(work_dir.join(CHECKPOINTS_FILE), agent::FORMATS)))?;
     // Agents may be given one runtime dir between them, and must not take each other's containers for orphans.
     let own_name = work_dir.to_string_lossy().replace('%', "%25").replace('/', "%2F");
     let runtime = if site.runtime_dir.starts_with(&work_dir) {

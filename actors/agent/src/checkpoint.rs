@@ -1,6 +1,7 @@
 //! What the agent keeps on disk. Each record stands alone, so damage to one costs only what it describes.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use process::encoding;
 use process::store::Records;
@@ -17,7 +18,7 @@ pub const FORMATS: std::ops::RangeInclusive<u32> = 1..=2;
 const IDENTITY: &str = "agent";
 const BOOT: &str = "boot";
 const GONE: &str = "gone";
-const TOTAL: &str = "total";
+pub const TOTAL: &str = "total";
 const OPERATIONS: &str = "operations/";
 const RUNS: &str = "runs/";
 const EXECUTORS: &str = "executors/";
@@ -28,6 +29,9 @@ pub struct TotalRecord {
     /// What the flags said when this was stored.
     pub declared: Resources,
     pub total: Resources,
+    /// The work dir of the agent that this one was imported from, if volumes lie there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volumes_home: Option<PathBuf>,
 }
 
 #[derive(Default)]
@@ -109,8 +113,9 @@ impl Agent {
     }
 
     pub(crate) fn save_total(&self) {
-        self.journal
-            .put(TOTAL.to_owned(), &TotalRecord { declared: self.config.declared(), total: self.total.clone() });
+        let volumes_home = Some(self.volumes_home.clone()).filter(|home| *home != self.config.work_dir);
+        let record = TotalRecord { declared: self.config.declared(), total: self.total.clone(), volumes_home };
+        self.journal.put(TOTAL.to_owned(), &record);
         self.session.hold_until(self.journal.synced());
     }
 

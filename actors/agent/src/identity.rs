@@ -58,7 +58,7 @@ fn check_change(config: &Config, saved: &v1::AgentInfo, info: &v1::AgentInfo) ->
 /// The reservations, volumes and disks that the agent had, with whatever it has gained since.
 pub fn total(config: &Config, saved: Option<&TotalRecord>) -> Result<Resources, AgentError> {
     let now = config.declared();
-    let Some(TotalRecord { declared: before, total }) = saved else { return Ok(now) };
+    let Some(TotalRecord { declared: before, total, .. }) = saved else { return Ok(now) };
     let change = Conversion { consumed: before.clone() - &now, converted: now.clone() - before };
     change.apply(total).ok_or_else(|| AgentError::Shrunk(format!("{:?}", change.consumed)))
 }

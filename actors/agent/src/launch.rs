@@ -92,7 +92,7 @@ impl Agent {
         let user = command.and_then(|command| command.user.as_deref()).unwrap_or(&framework.info.user);
         self.tell_collector(|| Sandbox::InUse(path.clone()));
         let made = self.sandboxes.create(&path, Some(user).filter(|user| self.config.switch_user && !user.is_empty()));
-        let attached = self.attach(path, volumes::attachments(&self.config.work_dir, resources));
+        let attached = self.attach(path, volumes::attachments(&self.volumes_home, resources));
         async move {
             let user = made.await?;
             attached.await.map(|()| user)

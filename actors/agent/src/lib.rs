@@ -11,6 +11,7 @@ mod disk_work;
 mod drain;
 mod ending;
 mod environment;
+mod estate;
 mod executors;
 mod farewell;
 mod history;
@@ -30,6 +31,7 @@ mod verdict;
 mod volumes;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -49,6 +51,7 @@ pub use checkpoint::{FORMATS, Saved};
 pub use config::{Config, Notary, Reconfiguration, Recovery};
 pub use drain::Drain;
 pub use ending::Shutdown;
+pub use estate::Estate;
 pub use executors::{
     ContainerOfExecutor, DirectMessage, ExecutorCall, ExecutorError, GetAwaitedPids, SubscribeExecutor, SubscribeFrom,
 };
@@ -85,6 +88,8 @@ pub struct Agent {
     disk_work: disk_work::DiskWork,
     /// What was declared, as operations have converted it.
     total: Resources,
+    /// What the paths of volumes start from: the work dir, or after an import that of Mesos's agent.
+    volumes_home: PathBuf,
     /// An operation stays here until its end has been acknowledged.
     operations: BTreeMap<OperationKey, operations::Tracked>,
     containerizer: Pid<Containerizer>,
@@ -134,6 +139,7 @@ impl Agent {
                 prober: parts.prober,
                 disk_work: disk_work::DiskWork::default(),
                 total,
+                volumes_home: Estate::of(&saved).volumes_home.unwrap_or_else(|| config.work_dir.clone()),
                 operations: BTreeMap::new(),
                 containerizer: containerizer.clone(),
                 collector: parts.collector.clone(),

@@ -62,7 +62,7 @@ impl Agent {
     pub(crate) fn resume_operations(&mut self) {
         for disk in self.total.filter(|kind| kind.provider.is_some() && kind.is_indivisible()).iter() {
             let (disks, places) =
-                (self.disks.clone(), places(&self.config.work_dir, &std::iter::once(disk.clone()).collect()));
+                (self.disks.clone(), places(&self.volumes_home, &std::iter::once(disk.clone()).collect()));
             self.disk_work.queue(places, async move { insist(|| disks.restore_disk(&disk)).await });
         }
         let mut pending: Vec<_> = self
@@ -76,17 +76,17 @@ impl Agent {
     }
 
     fn carry_out(&mut self, key: OperationKey) {
-        let (operation, disks, work_dir) =
-            (self.operations[&key].operation.clone(), self.disks.clone(), self.config.work_dir.clone());
+        let (operation, disks, home) =
+            (self.operations[&key].operation.clone(), self.disks.clone(), self.volumes_home.clone());
         let (journal, agent) = (self.journal.clone(), self.cx.pid().clone());
         let touched = operation.conversion.consumed.clone() + &operation.conversion.converted;
-        self.disk_work.queue(places(&work_dir, &touched), async move {
+        self.disk_work.queue(places(&home, &touched), async move {
             journal.synced().await;
             let outcome = match operation.conversion.consumed.iter().next().filter(|_| !operation.is_speculative()) {
                 Some(source) => convert_disk(&disks, &operation, &source).await.map_err(|error| error.to_string()),
                 None => {
                     // The master has long counted it as done, so there is no way back.
-                    for change in volumes::changes(&work_dir, &operation.conversion) {
+                    for change in volumes::changes(&home, &operation.conversion) {
                         insist(|| disks.change_volume(&change)).await;
                     }
                     Ok(operation.conversion.converted)

@@ -73,8 +73,7 @@ impl Agent {
 
     /// A volume that cannot be attached fails its task, and so is left out.
     pub(crate) fn volumes_among(&self, resources: &Resources) -> Vec<PersistentVolume> {
-        let volumes =
-            resources.iter().filter_map(|resource| volumes::attachment(&self.config.work_dir, &resource)?.ok());
+        let volumes = resources.iter().filter_map(|resource| volumes::attachment(&self.volumes_home, &resource)?.ok());
         volumes
             .map(|each| PersistentVolume { folder: each.folder, path: each.path, is_read_only: each.is_read_only })
             .collect()

@@ -24,7 +24,6 @@ const fn refused(reason: &'static str, flags: &'static str) -> Group {
 }
 
 const NO_MODULES: &str = "C++ modules and hooks are not supported";
-const NO_ISOLATION: &str = "this kind of isolation is not supported";
 
 const BOTH: &[Group] = &[
     refused(NO_MODULES, "modules modules_dir hooks master_detector http_authenticators=basic"),
@@ -36,7 +35,7 @@ const BOTH: &[Group] = &[
 ];
 
 const MASTER: &[Group] = &[
-    refused("it is not supported", "whitelist=*"),
+    refused("agents that it leaves out would be offered; deactivate them instead", "whitelist=*"),
     refused(
         NO_MODULES,
         "master_contender allocator=hierarchical=HierarchicalDRF authenticators=crammd5 authorizers=local
@@ -47,19 +46,17 @@ const MASTER: &[Group] = &[
         "log_auto_initialize=true registry_strict=false",
     ),
     ignored("offers always go by dominant resource fairness", "role_sorter=drf user_sorter=drf framework_sorter=drf"),
+    ignored("the web UI is in the binary", "webui_dir"),
+    ignored("it serves the network/port_mapping isolator, which is not supported", "max_executors_per_agent"),
     ignored(
-        "what it configures is not supported",
-        "webui_dir max_executors_per_agent
-         offer_constraints_re2_max_mem offer_constraints_re2_max_program_size",
+        "offer constraints do not use RE2, and their size has a fixed limit",
+        "offer_constraints_re2_max_mem offer_constraints_re2_max_program_size",
     ),
 ];
 
 const AGENT: &[Group] = &[
     refused(NO_MODULES, "authorizer=local authenticatee=crammd5 secret_resolver container_logger qos_controller resource_estimator"),
-    refused(
-        NO_ISOLATION,
-        "default_container_info allowed_capabilities",
-    ),
+    refused("tasks would run without the container that it gives them", "default_container_info"),
     ignored(
         "an agent authenticates as it connects, with the backoff of its registration",
         "authentication_backoff_factor authentication_timeout_min authentication_timeout_max",
@@ -73,9 +70,9 @@ const AGENT: &[Group] = &[
     ignored("URIs are not fetched through Hadoop", "hadoop_home"),
     ignored(
         "appc images and the docker/volume isolator are not supported",
-        "appc_simple_discovery_uri_prefix appc_store_dir docker_ignore_runtime docker_volume_checkpoint_dir
-         docker_volume_chown",
+        "appc_simple_discovery_uri_prefix appc_store_dir docker_volume_checkpoint_dir docker_volume_chown",
     ),
+    ignored("an image's entrypoint, variables and working directory always count", "docker_ignore_runtime=false"),
     ignored(
         "the Docker engine is reached through its API, with no docker command and no executor",
         "docker docker_mesos_image",
@@ -88,17 +85,24 @@ const AGENT: &[Group] = &[
          network_enable_socket_statistics_details network_enable_socket_statistics_summary perf_duration perf_events
          perf_interval volume_gid_range xfs_kill_containers xfs_project_range",
     ),
+    ignored("an agent always has all its capabilities", "agent_features"),
+    ignored("CSI is not supported", "csi_plugin_config_dir disk_profile_adaptor"),
+    ignored("containers on the host's network are not told of an IPv6 address", "ip6 ip6_discovery_command"),
+    ignored("oversubscription is not supported", "oversubscribed_resources_interval qos_correction_interval_min"),
     ignored(
-        "what it configures is not supported",
-        "agent_features csi_plugin_config_dir disk_profile_adaptor ip6 ip6_discovery_command
-         oversubscribed_resources_interval qos_correction_interval_min
-         systemd_enable_support=false systemd_runtime_directory",
+        "tasks are not moved to a slice of systemd; they outlive the agent's unit if it has KillMode=process",
+        "systemd_enable_support=false systemd_runtime_directory",
     ),
     ignored("a damaged checkpoint always costs only its own task", "strict=false"),
 ];
 
 fn groups(daemon: &str) -> impl Iterator<Item = &'static Group> + use<> {
     if daemon == "master" { MASTER } else { AGENT }.iter().chain(BOTH)
+}
+
+#[cfg(test)]
+pub fn names(daemon: &str) -> impl Iterator<Item = &'static str> + use<> {
+    groups(daemon).flat_map(|group| group.flags.split_whitespace()).filter_map(|entry| entry.split('=').next())
 }
 
 /// The flags that ask for what happens anyway, each with the value that does.

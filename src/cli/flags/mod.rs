@@ -10,13 +10,16 @@ mod foreign;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-pub use api::ApiFlags;
+pub use api::{ApiFlags, shown};
 use clap::{ArgMatches, Command};
 pub use common::{LogFlags, NetworkFlags};
+#[cfg(test)]
+pub use foreign::names as foreign_names;
 
 use self::foreign::Treatment;
 
-const FORMER_NAMES: [(&str, &str); 3] = [
+const FORMER_NAMES: [(&str, &str); 4] = [
+    ("allowed_capabilities", "effective_capabilities"),
     ("authenticate", "authenticate_frameworks"),
     ("authenticate_http", "authenticate_http_readwrite"),
     ("executor_secret_key", "jwt_secret_key"),
@@ -65,43 +68,73 @@ pub fn normalise(
     let Some(daemon) = name.and_then(|name| cli.find_subcommand(name)).map(Daemon) else {
         return Ok(CommandLine { words, ..CommandLine::default() });
     };
-    let given = words.split_off(2).into_iter().map(|word| word.into_string().map_err(FlagError::NotText));
-    let (mut flags, others) = daemon.read(given.collect::<Result<_, _>>()?)?;
-    let environment: Vec<_> = environment.collect();
-    let prefixed = |prefix| {
-        let name = move |variable: &OsString| Some(variable.to_str()?.strip_prefix(prefix)?.to_lowercase());
-        environment.iter().filter_map(move |(variable, value)| Some((name(variable)?, value.clone())))
-    };
-    // Every task has LIBPROCESS_PORT=0, and a daemon that runs as one must keep its port.
-    let of_libprocess =
-        prefixed("LIBPROCESS_").filter(|(name, value)| OF_LIBPROCESS.contains(&&**name) && value != "0");
-    for (name, value) in prefixed("MESOS_").chain(of_libprocess) {
-        let name = daemon.canonical(&name);
-        if daemon.knows(&name) && !flags.contains_key(&name) {
-            flags.insert(name, value.into_string().map_err(FlagError::NotText)?);
-        }
-    }
+    let (flags, others) = daemon.gather(words.split_off(2), environment)?;
     let mut line = CommandLine { words, warnings: Vec::new(), shown: foreign::defaults(daemon.0.get_name()).collect() };
     // These go first, so that --help is answered whatever else is wrong.
     line.words.extend(others.iter().map(OsString::from));
     for (flag, value) in flags.into_iter().filter(|_| others.is_empty()) {
         line.shown.insert(flag.clone(), value.clone());
-        match foreign::treatment(daemon.0.get_name(), &flag, &value) {
-            Some(Treatment::Refused(reason)) => return Err(FlagError::Refused { flag, reason }),
-            Some(Treatment::Ignored(reason)) => line.warnings.push(format!("--{flag} has no effect: {reason}")),
-            Some(Treatment::Satisfied) => {}
-            None if daemon.takes(&flag, "FILE") => {
-                line.words.push(format!("--{flag}={}", value.strip_prefix("file://").unwrap_or(&value)).into());
-            }
-            None => line.words.push(format!("--{flag}={}", contents(&flag, value)?).into()),
+        match daemon.fate(&flag, value)? {
+            Fate::Passed(word) => line.words.push(word.into()),
+            Fate::Satisfied => {}
+            Fate::Ignored(reason) => line.warnings.push(format!("--{flag} has no effect: {reason}")),
         }
     }
     Ok(line)
 }
 
-struct Daemon<'a>(&'a Command);
+/// What becomes of a flag that is not refused.
+pub enum Fate {
+    /// To clap, as this word.
+    Passed(String),
+    /// It asks for what happens anyway.
+    Satisfied,
+    Ignored(&'static str),
+}
+
+/// The flags that we know, by name, and all other words.
+type Gathered = (BTreeMap<String, String>, Vec<String>);
+
+/// The subcommand `master` or `agent`.
+pub struct Daemon<'a>(pub &'a Command);
 
 impl Daemon<'_> {
+    pub fn gather(
+        &self,
+        words: Vec<OsString>,
+        environment: impl Iterator<Item = (OsString, OsString)>,
+    ) -> Result<Gathered, FlagError> {
+        let given = words.into_iter().map(|word| word.into_string().map_err(FlagError::NotText));
+        let (mut flags, others) = self.read(given.collect::<Result<_, _>>()?)?;
+        let environment: Vec<_> = environment.collect();
+        let prefixed = |prefix| {
+            let name = move |variable: &OsString| Some(variable.to_str()?.strip_prefix(prefix)?.to_lowercase());
+            environment.iter().filter_map(move |(variable, value)| Some((name(variable)?, value.clone())))
+        };
+        // Every task has LIBPROCESS_PORT=0, and a daemon that runs as one must keep its port.
+        let of_libprocess =
+            prefixed("LIBPROCESS_").filter(|(name, value)| OF_LIBPROCESS.contains(&&**name) && value != "0");
+        for (name, value) in prefixed("MESOS_").chain(of_libprocess) {
+            let name = self.canonical(&name);
+            if self.knows(&name) && !flags.contains_key(&name) {
+                flags.insert(name, value.into_string().map_err(FlagError::NotText)?);
+            }
+        }
+        Ok((flags, others))
+    }
+
+    pub fn fate(&self, flag: &str, value: String) -> Result<Fate, FlagError> {
+        Ok(match foreign::treatment(self.0.get_name(), flag, &value) {
+            Some(Treatment::Refused(reason)) => return Err(FlagError::Refused { flag: flag.to_owned(), reason }),
+            Some(Treatment::Ignored(reason)) => Fate::Ignored(reason),
+            Some(Treatment::Satisfied) => Fate::Satisfied,
+            None if self.takes(flag, "FILE") => {
+                Fate::Passed(format!("--{flag}={}", value.strip_prefix("file://").unwrap_or(&value)))
+            }
+            None => Fate::Passed(format!("--{flag}={}", contents(flag, value)?)),
+        })
+    }
+
     fn argument(&self, name: &str) -> Option<&clap::Arg> {
         self.0
             .get_arguments()
@@ -112,19 +145,18 @@ impl Daemon<'_> {
         self.argument(name).and_then(clap::Arg::get_value_names).is_some_and(|names| names == [kind])
     }
 
-    fn knows(&self, name: &str) -> bool {
+    pub fn knows(&self, name: &str) -> bool {
         self.argument(name).is_some() || foreign::treatment(self.0.get_name(), name, "").is_some()
     }
 
     /// Dashes may stand for underscores, and many flags were once named for slaves.
-    fn canonical(&self, name: &str) -> String {
+    pub fn canonical(&self, name: &str) -> String {
         let name = name.replace('-', "_");
         let renamed = FORMER_NAMES.iter().find(|(former, _)| *former == name).map(|(_, now)| (*now).to_owned());
         renamed.or_else(|| Some(name.replace("slave", "agent"))).filter(|renamed| self.knows(renamed)).unwrap_or(name)
     }
 
-    /// The flags that we know, by name, and all other words.
-    fn read(&self, words: Vec<String>) -> Result<(BTreeMap<String, String>, Vec<String>), FlagError> {
+    fn read(&self, words: Vec<String>) -> Result<Gathered, FlagError> {
         let (mut flags, mut others) = (BTreeMap::new(), Vec::new());
         let mut words = words.into_iter().peekable();
         while let Some(word) = words.next() {

@@ -114,7 +114,7 @@ impl Agent {
         present: &[PersistentVolume],
     ) -> impl Future<Output = io::Result<()>> + use<> {
         let own = self.task_sandbox(record).strip_prefix(top).map(Path::to_owned).unwrap_or_default();
-        let mut volumes = volumes::attachments(&self.config.work_dir, &record.task.resources);
+        let mut volumes = volumes::attachments(&self.volumes_home, &record.task.resources);
         volumes.iter_mut().flatten().for_each(|volume| volume.path = own.join(&volume.path));
         let has_room = |volume| volumes::check_room(volume, present.iter().map(|other| (&other.path, &other.folder)));
         let room = volumes.iter().flatten().try_for_each(has_room);
@@ -211,7 +211,7 @@ impl Agent {
     fn shrink(&self, key: &ExecutorKey, freed: &Resources) -> oneshot::Receiver<()> {
         let ((done, shrunk), executor) = (oneshot::channel(), &self.executors[key]);
         let kept = self.executor_subject(executor).volumes;
-        let mut volumes = volumes::attachments(&self.config.work_dir, freed).unwrap_or_default();
+        let mut volumes = volumes::attachments(&self.volumes_home, freed).unwrap_or_default();
         volumes.retain(|volume| kept.iter().all(|other| other.path != volume.path));
         let (resized, disks, sandbox) = (self.resize(key), self.disks.clone(), self.executor_sandbox(&executor.record));
         executor.chores.push(async move {
