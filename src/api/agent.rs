@@ -157,7 +157,7 @@ impl AgentApi {
             Type::GetAgent => {
                 let agent::snapshot::Snapshot { info, drain, .. } = self.actors.agent.ask(GetSnapshot).await?;
                 reply.get_agent = Some(response::GetAgent {
-                    agent_info: Some(approver.visible_info(&info)),
+                    agent_info: Some(approver.visible_info(info)),
                     drain_config: drain.map(|drain| drain.config),
                     estimated_drain_start_time: drain.map(|drain| drain.started.into()),
                 });

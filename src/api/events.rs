@@ -6,11 +6,13 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use master::{Change, Feed};
 use process::time::{self, Instant};
-use protocol::Task;
 use protocol::authorization::Approver;
 use protocol::v1::master::event::{self, Type};
+use protocol::v1::master::response::GetState;
 use protocol::v1::master::{Event, call};
 use protocol::v1::{TaskStatus, task_status::Source};
+use protocol::wire::{Encoding, Pieces, Writer};
+use protocol::{Status, Task};
 
 use super::sight::Sight;
 use super::{Answer, master_views as views};
@@ -18,19 +20,34 @@ use super::{Answer, master_views as views};
 const HEARTBEAT: Duration = Duration::from_secs(15);
 
 pub struct Events {
-    /// SUBSCRIBED.
-    pub first: Answer<Event>,
+    pub first: Answer<Subscribed>,
     /// It ends if the subscriber is cut off.
     pub rest: BoxStream<'static, Event>,
 }
 
+/// The first event, which has the state.
+pub struct Subscribed(Sight);
+
+impl Subscribed {
+    pub fn state(&self) -> Option<GetState> {
+        views::respond(call::Type::GetState, &self.0).get_state
+    }
+
+    pub fn encode(&self, encoding: Encoding) -> Pieces {
+        let heartbeat =
+            event::Subscribed { get_state: None, heartbeat_interval_seconds: Some(HEARTBEAT.as_secs_f64()) };
+        Writer::write::<Event>(encoding, |out| {
+            out.fields(&event_of(Type::Subscribed));
+            out.message("subscribed", |out| {
+                views::write_state_or_part(out, call::Type::GetState, &self.0);
+                out.fields(&heartbeat);
+            });
+        })
+    }
+}
+
 impl Events {
     pub(super) fn new(sight: Answer<Sight>, feed: Feed, approver: Approver) -> Self {
-        let first = sight.map(|sight| {
-            let get_state = views::respond(call::Type::GetState, &sight).get_state;
-            let subscribed = event::Subscribed { get_state, heartbeat_interval_seconds: Some(HEARTBEAT.as_secs_f64()) };
-            Event { subscribed: Some(subscribed), ..event_of(Type::Subscribed) }
-        });
         let changes = feed.filter_map(move |change| std::future::ready(describe(&change, &approver)));
         let rest = stream::unfold((changes, Instant::now()), async |(mut changes, due)| {
             if Instant::now() < due
@@ -40,7 +57,7 @@ impl Events {
             }
             Some((event_of(Type::Heartbeat), (changes, time::deadline(HEARTBEAT))))
         });
-        Self { first, rest: rest.boxed() }
+        Self { first: sight.map(Subscribed), rest: rest.boxed() }
     }
 }
 
@@ -84,6 +101,6 @@ fn describe(change: &Change, approver: &Approver) -> Option<Event> {
 /// `state` can be ahead of `status`, which is the latest that was on its way to the framework.
 fn update(task: &Task) -> event::TaskUpdated {
     let unreported = || TaskStatus { timestamp: None, ..task.status(task.state, Source::Master, Default::default()) };
-    let status = task.statuses.last().cloned().unwrap_or_else(unreported);
+    let status = task.statuses.last().map_or_else(unreported, Status::to_wire);
     event::TaskUpdated { framework_id: task.framework_id.clone(), status, state: task.state.into() }
 }

@@ -37,10 +37,8 @@ impl Json<'_> {
 
     /// The name must need no escaping.
     pub fn key(&mut self, name: &'static str) -> &mut Self {
-        self.separate();
-        self.out.push(b'"');
-        self.out.extend_from_slice(name.as_bytes());
-        self.out.extend_from_slice(b"\":");
+        self.word(name);
+        self.out.push(b':');
         self.needs_comma = false;
         self
     }
@@ -48,6 +46,14 @@ impl Json<'_> {
     pub fn value(&mut self, value: impl Serialize) {
         self.separate();
         serde_json::to_writer(&mut self.out, &value).expect("our views have only strings for keys");
+    }
+
+    /// A string that needs no escaping, such as the name of an enum's value.
+    pub fn word(&mut self, word: &'static str) {
+        self.separate();
+        self.out.push(b'"');
+        self.out.extend_from_slice(word.as_bytes());
+        self.out.push(b'"');
     }
 
     /// A value that is JSON already.
@@ -62,11 +68,15 @@ impl Json<'_> {
 
     /// Mesos leaves a key out where it has no value.
     pub fn optional(&mut self, name: &'static str, value: Option<impl Serialize>) {
-        value.into_iter().for_each(|value| self.field(name, value));
+        if let Some(value) = value {
+            self.field(name, value);
+        }
     }
 
     pub fn message<M: Shaped>(&mut self, name: &'static str, message: Option<&M>) {
-        message.into_iter().for_each(|message| self.key(name).raw(&Encoding::Json.encode(message)));
+        if let Some(message) = message {
+            self.key(name).raw(&Encoding::Json.encode(message));
+        }
     }
 
     pub fn messages<M: Shaped>(&mut self, name: &'static str, messages: &[M]) {

@@ -6,7 +6,7 @@ use protocol::authorization::{Action, Approver};
 use protocol::resources::{Format, Kind, Ranges, Value as Amount};
 use protocol::secrets::Redact;
 use protocol::wire::to_json_value;
-use protocol::{Capability, Executor, Framework, MESOS_VERSION, Resources, Role, Task, v1};
+use protocol::{Capability, Executor, Framework, MESOS_VERSION, Resources, Role, Status, Task, v1};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
@@ -27,6 +27,9 @@ impl Serialize for ByName {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (Self(all), mut map) = (self, serializer.serialize_map(None)?);
         COMMON.iter().try_for_each(|name| map.serialize_entry(name, &all.amount(name).to_f64()))?;
+        if all.has_only_common_scalars() {
+            return map.end();
+        }
         let mut others = all.filter(|kind| !COMMON.contains(&kind.name.as_str()));
         if others.any(|kind| !kind.is_plain()) {
             others = others.map_kinds(|kind| Kind::named(kind.name));
@@ -120,7 +123,7 @@ pub fn task(json: &mut Json<'_>, task: &Task) {
         json.field("framework_id", &task.framework_id);
         json.field("executor_id", task.executor_id().map_or("", |id| id.as_str()));
         json.field("slave_id", &task.agent_id);
-        json.field("state", task.state.as_str_name());
+        json.key("state").word(task.state.as_str_name());
         json.field("resources", resources(&task.resources));
         json.field("role", &task.role);
         json.key("statuses").list(&task.statuses, status);
@@ -137,11 +140,11 @@ pub fn task(json: &mut Json<'_>, task: &Task) {
     });
 }
 
-fn status(json: &mut Json<'_>, status: &v1::TaskStatus) {
+fn status(json: &mut Json<'_>, status: &Status) {
     json.object(|json| {
-        json.field("state", status.state().as_str_name());
-        json.field("timestamp", status.timestamp());
-        labels(json, status.labels.as_ref());
+        json.key("state").word(status.state().as_str_name());
+        json.field("timestamp", status.timestamp.unwrap_or(0.0));
+        labels(json, status.rest().and_then(|rest| rest.labels.as_ref()));
         json.optional("healthy", status.healthy);
         let Some(container) = &status.container_status else { return };
         json.key("container_status").object(|json| {
@@ -205,7 +208,7 @@ mod tests {
             })
         };
         let wire = json!({"task_id": {"value": "t"}, "state": "TASK_RUNNING", "container_status": container(json!({"labels": labels}))});
-        let written = Json::write(drop, |json| status(json, &from_json_value(&wire).unwrap()));
+        let written = Json::write(drop, |json| status(json, &from_json_value::<v1::TaskStatus>(&wire).unwrap().into()));
         assert_eq!(serde_json::from_slice::<Value>(&written).unwrap()["container_status"], container(labels));
     }
 }

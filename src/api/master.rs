@@ -5,8 +5,8 @@ use std::sync::Arc;
 use allocator::messages::Explain;
 use master::snapshot::{GetInfo, GetSnapshot, Info, Snapshot};
 use master::{
-    AgentConnected, CallError, Claim, GetMetrics, Operate, OperateError, OwnerOfStream, PolicyError, SchedulerCall,
-    StreamId, Subscribe, Teardown, Watch,
+    AgentConnected, CallError, Claim, GetMetrics, Notice, Operate, OperateError, OwnerOfStream, PolicyError,
+    SchedulerCall, StreamId, Subscribe, Teardown, Watch,
 };
 use process::Discarded;
 use process::link::{Link, Silence};
@@ -19,6 +19,7 @@ use protocol::quota::RoleQuota;
 use protocol::v1::master::response::{self, Type as Answered};
 use protocol::v1::master::{Call, Response, call::Type};
 use protocol::v1::scheduler;
+use protocol::wire::{Encoding, Pieces, Writer};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::sight::all_tasks;
@@ -49,7 +50,7 @@ pub struct MasterApi {
 /// A framework's stream of events. Dropping it disconnects the framework.
 pub struct Subscription {
     pub stream_id: StreamId,
-    pub link: Link<Silence, scheduler::Event>,
+    pub link: Link<Silence, Notice>,
 }
 
 /// How far a call has got when it is answered.
@@ -194,6 +195,26 @@ impl MasterApi {
         let framework = why::find(&sight.snapshot, framework)?;
         let (explanation, now) = (self.actors.allocator.ask(Explain(framework.id.clone())).await?, Instant::now());
         Ok(Answer::work(move || Ok(why::why(&sight, &framework, explanation, now))))
+    }
+
+    /// What [`Self::operate`] would answer to GET_STATE or a part of it, already encoded. `None` for any other call.
+    pub async fn state_in_pieces(
+        &self,
+        caller: &Caller,
+        call: Type,
+        encoding: Encoding,
+    ) -> Result<Option<Answer<Pieces>>, ApiError> {
+        if !views::is_state_or_part(call) {
+            return Ok(None);
+        }
+        Rule::of_master_call(call).check(&self.approver(caller))?;
+        let write = move |sight: &Sight| {
+            Ok(Writer::write::<Response>(encoding, |out| {
+                out.fields(&answering(call, Response::default()));
+                views::write_state_or_part(out, call, sight);
+            }))
+        };
+        self.view(caller, write).await.map(Some)
     }
 
     pub async fn operate(&self, caller: &Caller, call: Call) -> Result<Operated, ApiError> {

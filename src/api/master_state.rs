@@ -10,7 +10,7 @@ use protocol::{AgentId, Executor, FrameworkId, MESOS_VERSION, Task};
 use serde::Deserialize;
 
 use super::json::Json;
-use super::master_views::AGENT_CAPABILITIES;
+use super::master_views::{AGENT_CAPABILITIES, Allocations};
 use super::sight::{Sight, Usage, all_tasks, grouped};
 use super::{Settings, legacy};
 
@@ -78,8 +78,7 @@ pub fn summary(json: &mut Json<'_>, sight: &Sight, master: &GetMaster, settings:
 }
 
 pub fn agents(json: &mut Json<'_>, sight: &Sight, Selection { slave_id: chosen, .. }: &Selection) {
-    let (usage, by_role) =
-        (sight.usage_by(|holding| holding.agent), super::master_views::allocations(sight, |it| it.agent));
+    let (usage, by_role) = (sight.usage_by(|holding| holding.agent), Allocations::by(sight, |it| it.agent));
     let agents = sight.snapshot.agents.iter().filter(|view| chosen.as_ref().is_none_or(|id| *id == view.id));
     let awaited = sight.snapshot.awaited_agents.iter().filter(|info| chosen.is_none() || info.id == *chosen);
     json.object(|json| {
@@ -89,10 +88,9 @@ pub fn agents(json: &mut Json<'_>, sight: &Sight, Selection { slave_id: chosen, 
                 let total = sight.visible(&view.total);
                 json.field("reserved_resources_full", legacy::reservations(&total, legacy::resources_in_full));
                 json.field("unreserved_resources_full", legacy::resources_in_full(&legacy::unreserved(&total)));
-                let (used, offered) =
-                    by_role.get(&view.id).map_or((&[][..], &[][..]), |(used, offered)| (used, offered));
-                json.messages("used_resources_full", used);
-                json.messages("offered_resources_full", offered);
+                let (used, offered) = by_role.of(&&view.id);
+                json.messages("used_resources_full", &used);
+                json.messages("offered_resources_full", &offered);
             });
         });
         json.key("recovered_slaves").list(awaited, |json, info| json.object(|json| agent_info(json, info)));
@@ -111,7 +109,7 @@ pub fn tasks(
 ) {
     let views = sight.all_frameworks().filter(|view| framework_id.as_ref().is_none_or(|id| *id == view.framework.id));
     let chosen = views.flat_map(all_tasks).filter(|task| task_id.as_ref().is_none_or(|id| id == task.id.as_str()));
-    let began = |task: &Task| task.statuses.first().map_or(f64::NEG_INFINITY, v1::TaskStatus::timestamp);
+    let began = |task: &Task| task.statuses.first().map_or(f64::NEG_INFINITY, |first| first.timestamp.unwrap_or(0.0));
     let mut tasks: Vec<_> = chosen.map(|task| (began(task), task)).collect();
     tasks.sort_by(|(a, _), (b, _)| a.total_cmp(b));
     if order.as_deref() != Some("asc") {

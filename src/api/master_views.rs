@@ -14,10 +14,11 @@ use protocol::v1::master::response::{
     get_agents, get_executors, get_frameworks,
 };
 use protocol::v1::master::{Response, call::Type};
-use protocol::{Executor, MESOS_VERSION, Task, v1};
+use protocol::wire::Writer;
+use protocol::{MESOS_VERSION, Resources, Role, Task, TaskEncoder, v1};
 
 use super::role_views as roles;
-use super::sight::{Holding, Sight, grouped};
+use super::sight::{Holding, Sight, Usage, grouped};
 
 pub const AGENT_CAPABILITIES: [capability::Type; 8] = [
     capability::Type::MultiRole,
@@ -50,11 +51,24 @@ pub fn respond(call: Type, sight @ Sight { snapshot, .. }: &Sight) -> Response {
 
 fn state_or_part(call: Type, sight @ Sight { snapshot, .. }: &Sight) -> Response {
     let wants = |part| call == part || call == Type::GetState;
+    let list = |of| tasks(snapshot, of).map(Task::to_wire).collect();
     let state = GetState {
-        get_tasks: wants(Type::GetTasks).then(|| tasks(snapshot)),
-        get_executors: wants(Type::GetExecutors).then(|| executors(snapshot)),
-        get_frameworks: wants(Type::GetFrameworks).then(|| frameworks(sight)),
-        get_agents: wants(Type::GetAgents).then(|| agents(sight)),
+        get_tasks: wants(Type::GetTasks).then(|| {
+            let [tasks, completed_tasks, unreachable_tasks] = TASK_LISTS.map(|(_, of)| list(of));
+            GetTasks { tasks, completed_tasks, unreachable_tasks, ..GetTasks::default() }
+        }),
+        get_executors: wants(Type::GetExecutors)
+            .then(|| GetExecutors { executors: executors(snapshot).collect(), ..GetExecutors::default() }),
+        get_frameworks: wants(Type::GetFrameworks).then(|| {
+            let in_full = framework_in_full(sight);
+            GetFrameworks {
+                frameworks: snapshot.frameworks.iter().map(&in_full).collect(),
+                completed_frameworks: snapshot.completed_frameworks.iter().map(&in_full).collect(),
+                ..GetFrameworks::default()
+            }
+        }),
+        get_agents: wants(Type::GetAgents)
+            .then(|| GetAgents { agents: agents(sight).collect(), recovered_agents: awaited_agents(sight).collect() }),
     };
     if call == Type::GetState {
         return Response { get_state: Some(state), ..Response::default() };
@@ -63,46 +77,90 @@ fn state_or_part(call: Type, sight @ Sight { snapshot, .. }: &Sight) -> Response
     Response { get_tasks, get_executors, get_frameworks, get_agents, ..Response::default() }
 }
 
-/// What each agent or framework uses and is offered, summed by agent and role, in the roles that may be viewed.
-pub fn allocations<'a, K: Hash + Eq>(sight: &'a Sight, key: impl Fn(&Holding<'a>) -> K) -> Map<K, Allocated> {
-    let mut all = Map::<K, Allocated>::default();
-    for ((key, _, role), usage) in sight.usage_by(|holding| (key(holding), holding.agent, holding.role)) {
-        if sight.approver.sees_role(role) {
-            let (used, offered) = all.entry(key).or_default();
-            used.extend(sight.visible(&usage.used).to_wire(Format::Endpoint, Some(role)));
-            offered.extend(sight.visible(&usage.offered).to_wire(Format::Endpoint, Some(role)));
-        }
-    }
-    all
+/// Whether the answer to a call grows with the cluster, and so had better be [written](write_state_or_part) than built.
+pub fn is_state_or_part(call: Type) -> bool {
+    matches!(call, Type::GetState | Type::GetTasks | Type::GetExecutors | Type::GetFrameworks | Type::GetAgents)
 }
 
-type Allocated = (Vec<v1::Resource>, Vec<v1::Resource>);
-
-fn tasks(snapshot: &Snapshot) -> GetTasks {
-    let list = |of: fn(&FrameworkView) -> &Vec<Arc<Task>>| {
-        snapshot
-            .frameworks
-            .iter()
-            .chain(&snapshot.completed_frameworks)
-            .flat_map(of)
-            .map(|task| task.to_wire())
-            .collect()
-    };
-    GetTasks {
-        tasks: list(|view| &view.tasks),
-        unreachable_tasks: list(|view| &view.unreachable_tasks),
-        completed_tasks: list(|view| &view.completed_tasks),
-        ..GetTasks::default()
+/// The fields that [`respond`] would set.
+pub fn write_state_or_part(out: &mut Writer, call: Type, sight: &Sight) {
+    if call == Type::GetState {
+        let parts = [Type::GetTasks, Type::GetExecutors, Type::GetFrameworks, Type::GetAgents];
+        out.message("get_state", |out| parts.into_iter().for_each(|part| write_part(out, part, sight)));
+    } else {
+        write_part(out, call, sight);
     }
+}
+
+fn write_part(out: &mut Writer, part: Type, sight @ Sight { snapshot, .. }: &Sight) {
+    match part {
+        Type::GetTasks => out.message("get_tasks", |out| {
+            let mut encoder = TaskEncoder::default();
+            for (name, of) in TASK_LISTS {
+                out.list(name, tasks(snapshot, of), |task, bytes| encoder.encode(task, bytes));
+            }
+        }),
+        Type::GetExecutors => out.message("get_executors", |out| out.messages("executors", executors(snapshot))),
+        Type::GetFrameworks => out.message("get_frameworks", |out| {
+            let in_full = framework_in_full(sight);
+            out.messages("frameworks", snapshot.frameworks.iter().map(&in_full));
+            out.messages("completed_frameworks", snapshot.completed_frameworks.iter().map(&in_full));
+        }),
+        Type::GetAgents => out.message("get_agents", |out| {
+            out.messages("agents", agents(sight));
+            out.messages("recovered_agents", awaited_agents(sight));
+        }),
+        _ => {}
+    }
+}
+
+/// What each agent or framework uses and is offered, summed by agent and role, in the roles that may be viewed.
+pub struct Allocations<'a, K> {
+    sight: &'a Sight,
+    sums: Map<K, Vec<(&'a Role, Usage)>>,
+}
+
+impl<'a, K: Hash + Eq> Allocations<'a, K> {
+    pub fn by(sight: &'a Sight, key: impl Fn(&Holding<'a>) -> K) -> Self {
+        let mut sums = Map::<K, Vec<_>>::default();
+        for ((key, _, role), usage) in sight.usage_by(|holding| (key(holding), holding.agent, holding.role)) {
+            if sight.approver.sees_role(role) {
+                sums.entry(key).or_insert_with(|| Vec::with_capacity(1)).push((role, usage));
+            }
+        }
+        Self { sight, sums }
+    }
+
+    /// What is used, and what is offered.
+    pub fn of(&self, key: &K) -> (Vec<v1::Resource>, Vec<v1::Resource>) {
+        let list = |part: fn(&Usage) -> &Resources| {
+            let sums = self.sums.get(key).into_iter().flatten();
+            sums.flat_map(|(role, usage)| self.sight.visible(part(usage)).to_wire(Format::Endpoint, Some(role)))
+                .collect()
+        };
+        (list(|usage| &usage.used), list(|usage| &usage.offered))
+    }
+}
+
+type TaskList = fn(&FrameworkView) -> &Vec<Arc<Task>>;
+
+/// In the order of their fields' numbers.
+const TASK_LISTS: [(&str, TaskList); 3] = [
+    ("tasks", |view| &view.tasks),
+    ("completed_tasks", |view| &view.completed_tasks),
+    ("unreachable_tasks", |view| &view.unreachable_tasks),
+];
+
+fn tasks(snapshot: &Snapshot, of: TaskList) -> impl Iterator<Item = &Task> {
+    snapshot.frameworks.iter().chain(&snapshot.completed_frameworks).flat_map(of).map(AsRef::as_ref)
 }
 
 /// The master does not count a command task's executor.
-fn executors(snapshot: &Snapshot) -> GetExecutors {
-    let executor = |executor: &Arc<Executor>| get_executors::Executor {
+fn executors(snapshot: &Snapshot) -> impl Iterator<Item = get_executors::Executor> {
+    snapshot.executors.iter().map(|executor| get_executors::Executor {
         executor_info: executor.to_wire(Format::Endpoint),
         agent_id: executor.agent_id.clone(),
-    };
-    GetExecutors { executors: snapshot.executors.iter().map(executor).collect(), ..GetExecutors::default() }
+    })
 }
 
 /// Without what is allocated and offered.
@@ -113,7 +171,7 @@ pub fn agent(view: &AgentView, approver: &Approver) -> get_agents::Agent {
         total_resources: total.filter(|kind| kind.provider == info.id).to_wire(Format::Endpoint, None),
     };
     get_agents::Agent {
-        agent_info: approver.visible_info(&view.host.info),
+        agent_info: approver.visible_info(view.host.full_info()),
         active: view.active,
         deactivated: Some(view.deactivated),
         drain_info: view.drain,
@@ -129,16 +187,16 @@ pub fn agent(view: &AgentView, approver: &Approver) -> get_agents::Agent {
     }
 }
 
-fn agents(sight @ Sight { snapshot, approver, .. }: &Sight) -> GetAgents {
-    let mut allocations = allocations(sight, |holding| holding.agent);
-    let in_full = |view: &AgentView| {
-        let (allocated_resources, offered_resources) = allocations.swap_remove(&view.id).unwrap_or_default();
+fn agents(sight @ Sight { snapshot, approver, .. }: &Sight) -> impl Iterator<Item = get_agents::Agent> {
+    let allocations = Allocations::by(sight, |holding| holding.agent);
+    snapshot.agents.iter().map(move |view| {
+        let (allocated_resources, offered_resources) = allocations.of(&&view.id);
         get_agents::Agent { allocated_resources, offered_resources, ..agent(view, approver) }
-    };
-    GetAgents {
-        agents: snapshot.agents.iter().map(in_full).collect(),
-        recovered_agents: snapshot.awaited_agents.iter().map(|info| approver.visible_info(info)).collect(),
-    }
+    })
+}
+
+fn awaited_agents(Sight { snapshot, approver, .. }: &Sight) -> impl Iterator<Item = v1::AgentInfo> {
+    snapshot.awaited_agents.iter().map(|info| approver.visible_info(info.clone()))
 }
 
 /// Without its offers, and what is allocated and offered.
@@ -156,13 +214,15 @@ pub fn framework(view: &FrameworkView) -> get_frameworks::Framework {
     }
 }
 
-fn frameworks(sight @ Sight { snapshot, .. }: &Sight) -> GetFrameworks {
+fn framework_in_full<'a>(
+    sight @ Sight { snapshot, .. }: &'a Sight,
+) -> impl Fn(&'a FrameworkView) -> get_frameworks::Framework {
     let hosts: Map<_, _> = snapshot.agents.iter().map(|agent| (&agent.id, &agent.host)).collect();
     let offers = grouped(&snapshot.offers, |offer| &offer.holder.framework_id);
     let inverse_offers = grouped(&snapshot.inverse_offers, |offer| &offer.framework_id);
-    let allocations = allocations(sight, |holding| holding.framework);
-    let in_full = |view: &FrameworkView| {
-        let (allocated_resources, offered_resources) = allocations.get(&view.framework.id).cloned().unwrap_or_default();
+    let allocations = Allocations::by(sight, |holding| holding.framework);
+    move |view| {
+        let (allocated_resources, offered_resources) = allocations.of(&&view.framework.id);
         let offers = offers.get(&view.framework.id).into_iter().flatten();
         get_frameworks::Framework {
             inverse_offers: inverse_offers.get(&view.framework.id).into_iter().flatten().copied().cloned().collect(),
@@ -171,10 +231,5 @@ fn frameworks(sight @ Sight { snapshot, .. }: &Sight) -> GetFrameworks {
             offered_resources,
             ..framework(view)
         }
-    };
-    GetFrameworks {
-        frameworks: snapshot.frameworks.iter().map(in_full).collect(),
-        completed_frameworks: snapshot.completed_frameworks.iter().map(in_full).collect(),
-        ..GetFrameworks::default()
     }
 }

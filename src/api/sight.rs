@@ -73,9 +73,16 @@ impl Sight {
     }
 
     pub fn usage_by<'a, K: Hash + Eq>(&'a self, key: impl Fn(&Holding<'a>) -> K) -> Map<K, Usage> {
-        let mut all = Map::<K, Usage>::default();
+        let (mut all, mut place) = (Map::<K, Usage>::default(), 0);
         for holding in self.holdings() {
-            let usage = all.entry(key(&holding)).or_default();
+            // Tasks come in runs, and comparing shared ids is much cheaper than hashing them.
+            let key = key(&holding);
+            if all.get_index(place).is_none_or(|(last, _)| *last != key) {
+                let entry = all.entry(key);
+                place = entry.index();
+                entry.or_default();
+            }
+            let usage = &mut all[place];
             *(if holding.is_offer { &mut usage.offered } else { &mut usage.used }) += holding.resources;
         }
         all

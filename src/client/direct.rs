@@ -30,7 +30,7 @@ impl Transport for Direct {
     fn subscribe(&self, call: v1::scheduler::Call) -> Reply<'_, (String, Events)> {
         async move {
             let Subscription { stream_id, link } = self.master.subscribe(&Caller::default(), call).await?;
-            Ok((stream_id, link.into_stream().map(Ok).boxed()))
+            Ok((stream_id, link.into_stream().map(|notice| Ok(notice.into_event())).boxed()))
         }
         .boxed()
     }

@@ -13,8 +13,9 @@ use flate2::write::GzEncoder;
 use futures::channel::mpsc::{self, UnboundedSender};
 use futures::{FutureExt, Stream, StreamExt, stream};
 use process::Discarded;
+use protocol::wire::{Encoding, Pieces};
 
-use super::exchange::Exchange;
+use super::exchange::{Exchange, render};
 use super::routes::Outcome;
 use crate::api::json::{Json, PIECE};
 use crate::api::{Answer, ApiError};
@@ -100,6 +101,43 @@ pub fn in_pieces(bytes: Bytes) -> impl Stream<Item = Result<Bytes, Infallible>> 
     let bytes = Unsent::counted(bytes);
     let starts = (0..bytes.len()).step_by(PIECE);
     paced(stream::iter(starts.map(move |start| bytes.slice(start..bytes.len().min(start + PIECE)))))
+}
+
+/// They count as unsent from now on.
+pub fn one_by_one(pieces: Pieces) -> impl Stream<Item = Result<Bytes, Infallible>> {
+    paced(stream::iter(Vec::from_iter(pieces.into_iter().map(Unsent::counted))))
+}
+
+/// An answer that is made in pieces, and is sent without being joined.
+pub async fn large(exchange: &Exchange, encoding: Encoding, answer: Answer<Pieces>) -> Outcome {
+    let wants_gzip = wants_gzip(exchange.request());
+    let prepare = move |pieces: Pieces| match pieces.len() {
+        2.. if wants_gzip => (compress(pieces), true),
+        _ => (pieces, false),
+    };
+    let (mut pieces, is_compressed) = render(answer, prepare).await?;
+    let mut head = HttpResponse::Ok();
+    head.content_type(encoding.media_type());
+    if pieces.len() == 1 && !is_compressed {
+        return Ok(head.body(pieces.remove(0)));
+    }
+    let length = pieces.iter().map(|piece| piece.len() as u64).sum();
+    let mut response = head.body(SizedStream::new(length, one_by_one(pieces)));
+    if is_compressed {
+        mark_compressed(&mut response);
+    }
+    Ok(response)
+}
+
+fn compress(pieces: Pieces) -> Pieces {
+    let (mut gzip, mut compressed) = (encoder(), Pieces::new());
+    for piece in pieces {
+        gzip.write_all(&piece).expect(IN_MEMORY);
+        compressed.push(std::mem::take(gzip.get_mut()));
+    }
+    compressed.push(gzip.finish().expect(IN_MEMORY));
+    compressed.retain(|piece| !piece.is_empty());
+    compressed
 }
 
 /// Lets all else on the actors' thread have its turn before each piece.

@@ -313,10 +313,10 @@ pub async fn examine<T: Send + 'static>(body: Bytes, read: impl FnOnce(&[u8]) ->
 }
 
 /// Finishes an answer and turns it into bytes, both off the actors' thread if there is work to it.
-pub async fn render<T: Send + 'static>(
+pub async fn render<T: Send + 'static, B: Send + 'static>(
     answer: Answer<T>,
-    write: impl FnOnce(T) -> Vec<u8> + Send + 'static,
-) -> Result<Vec<u8>, ApiError> {
+    write: impl FnOnce(T) -> B + Send + 'static,
+) -> Result<B, ApiError> {
     super::body::check_room(&answer)?;
     match answer {
         Answer::Ready(value) => Ok(write(value)),

@@ -1,8 +1,11 @@
 //! The master's routes.
 
+use std::convert::Infallible;
+
 use actix_web::HttpResponse;
 use futures::StreamExt;
 use protocol::authorization::Action;
+use protocol::v1::master::Call;
 use protocol::v1::scheduler;
 use protocol::wire::{Encoding, recordio};
 
@@ -63,7 +66,10 @@ impl Served for MasterApi {
 }
 
 async fn operator(api: &MasterApi, mut exchange: Exchange) -> Outcome {
-    let (call, encoding) = (exchange.call().await?, exchange.accepted()?);
+    let (call, encoding) = (exchange.call::<Call>().await?, exchange.accepted()?);
+    if let Some(state) = api.state_in_pieces(&exchange.caller, call.r#type(), encoding).await? {
+        return body::large(&exchange, encoding, state).await;
+    }
     match api.operate(&exchange.caller, call).await? {
         Operated::Changed(receipt) => Ok(acknowledged(receipt)),
         Operated::Answered(answer) => exchange::reply(encoding, *answer).await,
@@ -72,9 +78,9 @@ async fn operator(api: &MasterApi, mut exchange: Exchange) -> Outcome {
 }
 
 async fn stream(encoding: Encoding, Events { first, rest }: Events) -> Outcome {
-    let first = exchange::render(first, move |state| recordio::frame(&encoding.encode(&state)).into()).await?;
+    let first = exchange::render(first, move |state| recordio::frame_pieces(state.encode(encoding))).await?;
     let rest = rest.map(move |event| Ok(recordio::frame(&encoding.encode(&event))));
-    Ok(HttpResponse::Ok().content_type(encoding.media_type()).streaming(body::in_pieces(first.into()).chain(rest)))
+    Ok(HttpResponse::Ok().content_type(encoding.media_type()).streaming(body::one_by_one(first).chain(rest)))
 }
 
 /// With no Content-Type, or some clients would try to read the empty body.
@@ -105,7 +111,9 @@ async fn scheduler(api: &MasterApi, mut exchange: Exchange) -> Outcome {
         return Err(ApiError::invalid("SUBSCRIBE must not have a 'Mesos-Stream-Id' header").into());
     }
     let Subscription { stream_id, link } = api.subscribe(&exchange.caller, call).await?;
-    let mut response = HttpResponse::Ok();
-    response.insert_header((STREAM_ID_HEADER, stream_id));
-    Ok(exchange::records(response, encoding, link.into_stream()))
+    let records = link.into_stream().map(move |notice| Ok::<_, Infallible>(recordio::frame(&notice.encode(encoding))));
+    Ok(HttpResponse::Ok()
+        .insert_header((STREAM_ID_HEADER, stream_id))
+        .content_type(encoding.media_type())
+        .streaming(records))
 }

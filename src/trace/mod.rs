@@ -33,6 +33,7 @@ pub fn is_routine(span: &Span) -> bool {
             | "GetSnapshot"
             | "GetInfo"
             | "GetMetrics"
+            | "GetTotals"
             | "Audit"
             | "Usage"
             | "Checked"

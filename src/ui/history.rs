@@ -4,17 +4,12 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use master::Master;
-use master::snapshot::GetSnapshot;
+use master::{GetTotals, Master, Totals};
 use process::Pid;
 use process::time::{self, Backoff};
 use protocol::Quantities;
-use protocol::authorization::Approver;
 use registrar::{Leadership, Standing};
 use serde::Serialize;
-
-use super::views::{Load, loads};
-use crate::api::Sight;
 
 /// A new cluster has a line to show at once.
 const PACE: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(10));
@@ -33,12 +28,9 @@ pub struct Sample {
 }
 
 impl Sample {
-    fn of(sight: &Sight) -> Self {
-        let snapshot = &sight.snapshot;
+    fn of(Totals { taken, tasks, total, used, offered }: Totals) -> Self {
         let amounts = |all: &Quantities| ["cpus", "mem", "disk", "gpus"].map(|name| all.get(name).to_f64());
-        let Load { used, offered, tasks, .. } = loads(sight, |_| ()).swap_remove(&()).unwrap_or_default();
-        let total = amounts(&snapshot.agents.iter().map(|agent| agent.total.quantities()).sum());
-        Self { time: snapshot.taken.seconds(), tasks, total, used: amounts(&used), offered: amounts(&offered) }
+        Self { time: taken.seconds(), tasks, total: amounts(&total), used: amounts(&used), offered: amounts(&offered) }
     }
 
     fn pressure(&self) -> f64 {
@@ -58,8 +50,8 @@ impl History {
             if !matches!(leadership.standing(), Standing::Leader) {
                 continue;
             }
-            let Ok(snapshot) = master.ask(GetSnapshot).await else { return };
-            self.add(process::blocking(move || Sample::of(&Sight::new(snapshot, Approver::default()))).await);
+            let Ok(totals) = master.ask(GetTotals).await else { return };
+            self.add(Sample::of(totals));
         }
     }
 

@@ -86,11 +86,11 @@ fn task(number: usize, framework: &Framework, agent_id: &AgentId) -> Task {
         id: id.as_str().into(),
         framework_id: framework.id.clone(),
         agent_id: agent_id.clone(),
-        name: id.clone(),
+        name: id.as_str().into(),
         role: Role::DEFAULT,
         resources: "cpus:0.1;mem:128".parse().unwrap(),
         state: v1::TaskState::TaskRunning,
-        statuses: [v1::TaskState::TaskStarting, v1::TaskState::TaskRunning].map(status).into(),
+        statuses: [v1::TaskState::TaskStarting, v1::TaskState::TaskRunning].map(|state| status(state).into()).into(),
         details: None,
     }
 }

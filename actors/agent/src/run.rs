@@ -95,8 +95,8 @@ impl RunRecord {
     }
 
     /// Sent or not.
-    pub fn latest_status(&self) -> Option<&TaskStatus> {
-        self.pending.back().or(self.task.statuses.last())
+    pub fn latest_status(&self) -> Option<TaskStatus> {
+        self.pending.back().cloned().or_else(|| Some(self.task.statuses.last()?.to_wire()))
     }
 }
 

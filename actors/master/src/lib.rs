@@ -5,6 +5,7 @@
 
 mod accept;
 mod agents;
+mod census;
 mod config;
 mod election;
 mod executors;
@@ -34,12 +35,13 @@ use protocol::{FrameworkId, MESOS_VERSION, OfferId, Role, v1};
 use registrar::{Registrar, Registry};
 
 pub use agents::{AgentConnected, AgentOrder, OrderAgent, OrderError};
+pub use census::{GetTotals, Totals};
 pub use config::Config;
 pub use election::Elected;
 pub use executors::holder_of_executor;
 pub use frameworks::{
-    CallError, Claim, Deactivate, FrameworkMetrics, GetSchedulerPid, OwnerOfStream, SchedulerCall, StreamId, Subscribe,
-    Teardown,
+    CallError, Claim, Deactivate, FrameworkMetrics, GetSchedulerPid, Notice, OwnerOfStream, SchedulerCall, StreamId,
+    Subscribe, Teardown,
 };
 pub use maintenance::{GetMaintenance, Maintain, MaintenanceError};
 pub use metrics::{Count, GetMetrics};

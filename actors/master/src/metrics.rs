@@ -1,14 +1,14 @@
 //! The master's part of `/metrics/snapshot`.
 
 use process::{Handle, message};
-use protocol::metrics::{Metrics, Tally};
+use protocol::FrameworkId;
+use protocol::metrics::{HOLDING_STATES, Metrics, Tally, tasks_in};
 use protocol::v1::offer::{Operation, operation};
 use protocol::v1::{OperationState, TaskState, TaskStatus};
-use protocol::{FrameworkId, Quantities};
 
 use crate::agents::Absence;
 use crate::frameworks::metrics::all;
-use crate::{FrameworkMetrics, Master};
+use crate::{FrameworkMetrics, Master, Totals};
 
 pub const COUNTERS: &[&str] = &[
     "dropped_messages",
@@ -152,18 +152,15 @@ impl Handle<GetMetrics> for Master {
                 metrics.set_count(format!("master/{what}_{standing}"), count);
             }
         }
-        let active = self.frameworks.values().filter(|state| state.is_active()).count();
-        metrics.set_count("master/frameworks_active", active);
-        metrics.set_count("master/frameworks_inactive", self.frameworks.len() - active);
         let unreachable = self.agents.absent.values().filter(|absence| matches!(absence, Absence::Unreachable { .. }));
         metrics.set_count("master/slaves_unreachable", unreachable.count());
 
         let out_of_touch = self.frameworks.values().flat_map(|state| state.unreachable_tasks.values());
         metrics.set_count("master/tasks_unreachable", out_of_touch.filter(|task| !task.state.is_terminal()).count());
-        let tasks = self.frameworks.values().flat_map(|state| state.tasks.values()).map(|live| &live.task);
-        metrics.add_live_tasks("master", tasks.map(|task| task.state));
-        let total = self.agents.known.values().map(|agent| agent.total.quantities()).sum();
-        let used: Quantities = self.uses().map(|(_, resources)| resources.quantities()).sum();
+        for state in HOLDING_STATES {
+            metrics.set_count(format!("master/{}", tasks_in(state)), self.count_tasks(state));
+        }
+        let Totals { total, used, .. } = self.totals();
         metrics.add_resources("master", &total, &used);
         (metrics, self.frameworks.values().map(FrameworkMetrics::of).collect())
     }

@@ -9,7 +9,7 @@ use protocol::v1::scheduler::event::{self, Type};
 use protocol::v1::scheduler::{Event, call};
 use protocol::{AgentId, FrameworkId, OfferId, Resources, duration, tags, v1};
 
-use crate::frameworks::event_of;
+use crate::frameworks::{Offered, event_of};
 use crate::snapshot::OfferView;
 use crate::{Master, take_next};
 
@@ -30,7 +30,7 @@ message!(OfferTimedOut, about | it | tags!(it.0));
 
 impl Handle<Offers> for Master {
     fn handle(&mut self, Offers(offers): Offers) {
-        let (mut by_framework, now) = (Map::<FrameworkId, Vec<v1::Offer>>::default(), self.now());
+        let (mut by_framework, now) = (Map::<FrameworkId, Vec<Offered>>::default(), self.now());
         let mut scheduled = Vec::new();
         for allocator::messages::Offer { holder, epoch, resources } in offers {
             // The allocator has already been told of whatever made the epoch change.
@@ -50,20 +50,19 @@ impl Handle<Offers> for Master {
             state.offers.insert(id.clone());
             agent.offers.push(id.clone());
             scheduled.extend(agent.unavailability.map(|_| holder.agent_id.clone()));
+            let timeout = self.config.offer_timeout.map(|timeout| self.cx.after(timeout, OfferTimedOut(id.clone())));
+            let offer = Offer { holder: holder.clone(), resources: resources.clone(), made: now, _timeout: timeout };
+            self.offers.insert(id.clone(), offer);
             let view = OfferView { id, holder, resources, made: now, unavailability: agent.unavailability };
             let own = agent.live_executors().filter(|executor| executor.framework_id == view.holder.framework_id);
             let executor_ids = own.map(|executor| executor.id().clone()).collect();
-            let offer = v1::Offer { executor_ids, ..view.to_wire(&state.framework, &agent.host) };
-            by_framework.entry(view.holder.framework_id.clone()).or_default().push(offer);
-            let OfferView { id, holder, resources, made, .. } = view;
-            let timeout = self.config.offer_timeout.map(|timeout| self.cx.after(timeout, OfferTimedOut(id.clone())));
-            self.offers.insert(id, Offer { holder, resources, made, _timeout: timeout });
+            let offered = Offered { view, host: agent.host.clone(), executor_ids };
+            by_framework.entry(state.framework.id.clone()).or_default().push(offered);
         }
         for (id, offers) in by_framework {
             let mut offers = offers.into_iter();
             while offers.len() > 0 {
-                let offers = event::Offers { offers: offers.by_ref().take(OFFERS_PER_EVENT).collect() };
-                self.frameworks[&id].send(Event { offers: Some(offers), ..event_of(Type::Offers) });
+                self.frameworks[&id].send_offers(offers.by_ref().take(OFFERS_PER_EVENT).collect());
             }
         }
         scheduled.iter().for_each(|agent| self.send_inverse_offers(agent));
@@ -78,12 +77,14 @@ impl Handle<OfferTimedOut> for Master {
 
 impl Master {
     pub(crate) fn decline(&mut self, framework_id: &FrameworkId, decline: &call::Decline) {
+        let (refuse, mut declined) = (refusal(decline.filters), 0);
         for id in &decline.offer_ids {
-            if self.frameworks[framework_id].offers.contains(id) {
-                self.frameworks[framework_id].count_offers("declined", 1);
-                self.return_offer(id, refusal(decline.filters));
+            if self.offers.get(id).is_some_and(|offer| offer.holder.framework_id == *framework_id) {
+                declined += 1;
+                self.return_offer(id, refuse);
             }
         }
+        self.frameworks[framework_id].count_offers("declined", declined);
     }
 
     /// Takes an offer out of the books. Its resources are the caller's to account for.

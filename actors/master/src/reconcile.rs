@@ -3,7 +3,7 @@
 use protocol::v1::scheduler::call::reconcile;
 use protocol::v1::task_status::{Reason, Source};
 use protocol::v1::{TaskState, TaskStatus};
-use protocol::{FrameworkId, Task, TaskKey};
+use protocol::{FrameworkId, Status, Task, TaskKey};
 
 use crate::Master;
 use crate::agents::Absence;
@@ -33,7 +33,7 @@ impl Master {
         let Some((named, kill)) = state.waiting_kills.swap_remove(&key.1) else { return };
         let live = &mut state.tasks[&key.1];
         if named.is_none_or(|named| named == live.task.agent_id) {
-            self.agents.send(&live.task.agent_id, live.kill.insert(kill).message(key.clone()));
+            self.agents.send(&live.task.agent_id, live.kill.insert(Box::new(kill)).message(key.clone()));
         }
     }
 
@@ -66,7 +66,7 @@ impl Master {
 
     /// Never runs ahead of the task's own updates, so that the framework sees its states in order.
     pub(crate) fn latest_status(&self, task: &Task) -> TaskStatus {
-        let last = task.statuses.last().cloned().unwrap_or_default();
+        let last = task.statuses.last().map(Status::to_wire).unwrap_or_default();
         let status = task.status(task.reported_state(), Source::Master, self.now());
         TaskStatus {
             healthy: last.healthy,

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use allocator::messages::Holder;
 use process::time::Timestamp;
 use process::{Handle, message};
+use prost::Message;
 use protocol::operation::Operation;
 use protocol::{AgentId, Capability, Executor, Framework, OfferId, Resources, Role, Task, v1};
 
 use crate::agents::{Absence, AgentState, Agents, Service};
+use crate::census::Census;
 use crate::frameworks::{FrameworkState, Presence};
 use crate::{Master, Policy, address_of};
 
@@ -47,17 +49,27 @@ pub struct Snapshot {
 
 /// What stays the same of an agent for as long as it is registered.
 pub struct Host {
+    /// Without its resources.
     pub info: Arc<v1::AgentInfo>,
+    /// The protobuf of those, which takes a tenth of their memory. They are only ever shown.
+    declared: Box<[u8]>,
     pub address: SocketAddr,
     pub providers: Vec<v1::ResourceProviderInfo>,
     pub(crate) url: v1::Url,
 }
 
 impl Host {
-    pub(crate) fn new(info: v1::AgentInfo, address: SocketAddr, providers: Vec<v1::ResourceProviderInfo>) -> Self {
+    pub(crate) fn new(mut info: v1::AgentInfo, address: SocketAddr, providers: Vec<v1::ResourceProviderInfo>) -> Self {
         let (scheme, path) = ("http".to_owned(), Some("/slave(1)".to_owned()));
         let url = v1::Url { scheme, address: address_of(&info.hostname, address), path, ..v1::Url::default() };
-        Self { info: Arc::new(info), address, providers, url }
+        let declared = v1::AgentInfo { resources: std::mem::take(&mut info.resources), ..Default::default() };
+        Self { info: Arc::new(info), declared: declared.encode_to_vec().into(), address, providers, url }
+    }
+
+    /// As the agent gave it.
+    pub fn full_info(&self) -> v1::AgentInfo {
+        let declared = v1::AgentInfo::decode(&*self.declared).expect("prost reads what it has written");
+        v1::AgentInfo { resources: declared.resources, ..(*self.info).clone() }
     }
 }
 
@@ -124,6 +136,7 @@ pub struct FrameworkView {
 
 impl FrameworkView {
     pub(crate) fn of(state: &FrameworkState) -> Self {
+        debug_assert!(state.census == Census::of(state.tasks.values().map(|live| &*live.task)));
         Self {
             framework: state.framework.clone(),
             constraints: state.constraints.clone(),

@@ -15,12 +15,13 @@ use protocol::v1::{self, TaskState, TaskStatus};
 use protocol::{AgentId, FrameworkId, Resources, Role, Task, TaskKey};
 
 use crate::agents::AgentState;
+use crate::frameworks::FrameworkState;
 use crate::{Change, Master, push_bounded};
 
 pub struct LiveTask {
     pub task: Arc<Task>,
     /// Kept, because the link to the agent may lose it.
-    pub kill: Option<Kill>,
+    pub kill: Option<Box<Kill>>,
 }
 
 #[derive(Clone, Copy)]
@@ -63,17 +64,38 @@ impl Master {
             .chain(executors.map(|executor| (&executor.role, &executor.resources)))
     }
 
-    pub(crate) fn add_task(&mut self, task: Task) {
-        self.agents.known[&task.agent_id].tasks.insert(task.key());
-        let (state, task) = (&mut self.frameworks[&task.framework_id], Arc::new(task));
+    pub(crate) fn add_task(&mut self, mut task: Task) {
+        let (agent, state) = (&mut self.agents.known[&task.agent_id], &mut self.frameworks[&task.framework_id]);
+        // It has come with copies of its own of what many tasks can share.
+        task.framework_id = state.framework.id.clone();
+        task.agent_id = agent.host.info.id.clone().unwrap_or(task.agent_id);
+        task.role = state.framework.roles.get(&task.role).cloned().unwrap_or(task.role);
+        task.share_copies();
+
+        let task = Arc::new(task);
+        agent.tasks.insert(task.key());
         state.unreachable_tasks.shift_remove(&task.id);
         state.tasks.insert(task.id.clone(), LiveTask { task: task.clone(), kill: None });
+        state.census.add(&task);
         self.announce_task(Change::TaskAdded, &task);
+    }
+
+    /// The one way in which the state of a task in the books changes.
+    fn advance(&mut self, (framework_id, task_id): &TaskKey, state: TaskState) -> &mut Arc<Task> {
+        let FrameworkState { tasks, census, .. } = &mut self.frameworks[framework_id];
+        let task = &mut tasks[task_id].task;
+        census.remove(task);
+        Arc::make_mut(task).advance(state);
+        census.add(task);
+        task
     }
 
     /// For a task whose history has just had a new status.
     pub(crate) fn note_status(&mut self, task: &Arc<Task>) {
-        task.statuses.last().inspect(|status| self.count_end(&task.framework_id, status));
+        let is_end = |state: TaskState| state.is_terminal() || state == TaskState::TaskUnreachable;
+        if let Some(end) = task.statuses.last().filter(|status| is_end(status.state())) {
+            self.count_end(&task.framework_id, &end.to_wire());
+        }
         self.announce_task(Change::TaskUpdated, task);
     }
 
@@ -91,12 +113,12 @@ impl Master {
         let live =
             self.task_on(agent_id, &key).filter(|live| live.task.state.is_terminal() || !status.state().is_terminal());
         let Some(live) = live else { return self.counters.count("invalid_status_updates") };
-        let is_retry = status.uuid.is_some() && live.task.statuses.last().is_some_and(|last| last.uuid == status.uuid);
+        let is_retry =
+            status.uuid.is_some() && live.task.statuses.last().is_some_and(|last| last.uuid() == status.uuid);
         if !is_retry {
-            let task = Arc::make_mut(&mut live.task);
-            task.advance(status.state());
-            task.record(&status);
-            let task = live.task.clone();
+            let task = self.advance(&key, status.state());
+            Arc::make_mut(task).record(&status);
+            let task = task.clone();
             self.note_status(&task);
         }
         self.counters.count("valid_status_updates");
@@ -115,7 +137,7 @@ impl Master {
             return self.counters.count("invalid_status_update_acknowledgements");
         };
         let last = live.task.statuses.last();
-        if last.is_some_and(|status| status.state().is_terminal() && status.uuid.as_ref() == Some(&uuid)) {
+        if last.is_some_and(|status| status.state().is_terminal() && status.uuid().as_ref() == Some(&uuid)) {
             self.complete(&key);
         }
         self.counters.count("valid_status_update_acknowledgements");
@@ -139,18 +161,17 @@ impl Master {
                 "ignored a kill of task {task_id} of framework {framework_id}: it is on agent {host}"
             );
         }
-        let kill = *live.kill.insert(Kill { grace });
+        let kill = **live.kill.insert(Box::new(Kill { grace }));
         self.agents.send(&host, kill.message(key));
     }
 
     /// Makes a task terminal, unless it is already, and frees its resources.
     pub(crate) fn end_task(&mut self, key: &TaskKey, state: TaskState) {
-        let Some(live) = self.live_task(key).filter(|live| !live.task.state.is_terminal() && state.is_terminal())
-        else {
+        if !state.is_terminal() || self.live_task(key).is_none_or(|live| live.task.state.is_terminal()) {
             return;
-        };
-        Arc::make_mut(&mut live.task).advance(state);
-        let (holder, resources) = (holder_of(&live.task), live.task.resources.clone());
+        }
+        let task = self.advance(key, state);
+        let (holder, resources) = (holder_of(task), task.resources.clone());
         let withheld = self.agents.known[&holder.agent_id].withheld();
         self.allocator.tell(Freed { holder, resources, withheld });
         self.counters.count(tasks_in(state));
@@ -188,7 +209,9 @@ impl Master {
 
     /// Takes a task out of the books, whatever its state.
     pub(crate) fn take_task(&mut self, key: &TaskKey) -> Option<Arc<Task>> {
-        let live = self.frameworks.get_mut(&key.0)?.tasks.swap_remove(&key.1)?;
+        let state = self.frameworks.get_mut(&key.0)?;
+        let live = state.tasks.swap_remove(&key.1)?;
+        state.census.remove(&live.task);
         self.agents.known[&live.task.agent_id].tasks.swap_remove(key);
         self.check_if_drained(&live.task.agent_id);
         Some(live.task)

@@ -11,7 +11,13 @@ const MAX_DEPTH: usize = 32;
 pub struct DecodeError(#[from] rmp_serde::decode::Error);
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    rmp_serde::to_vec_named(value).expect("our types serialise, and writing to memory cannot fail")
+    let mut bytes = Vec::new();
+    append(value, &mut bytes);
+    bytes
+}
+
+pub(crate) fn append<T: Serialize + ?Sized>(value: &T, bytes: &mut Vec<u8>) {
+    rmp_serde::encode::write_named(bytes, value).expect("our types serialise, and writing to memory cannot fail");
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {

@@ -7,8 +7,9 @@ use bytes::{Buf, BufMut};
 use process::trace::{Key, Tags};
 use prost::DecodeError;
 use prost::encoding::{self, DecodeContext, WireType};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::shared_text::{Last, last};
 use crate::v1;
 
 /// An id names a folder in a sandbox's path, so it can be no longer than a file name.
@@ -64,7 +65,7 @@ macro_rules! tags {
 macro_rules! id {
     ($(#[$doc:meta])* $name:ident, $key:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
         #[serde(transparent)]
         pub struct $name(ArcStr);
 
@@ -72,8 +73,18 @@ macro_rules! id {
             #[doc(hidden)]
             pub const KEY: &Key = &Key($key);
 
+            fn last() -> Last {
+                last!()
+            }
+
             pub fn as_str(&self) -> &str {
                 &self.0
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                Self::last().deserialize(deserializer).map(Self)
             }
         }
 
@@ -109,6 +120,24 @@ macro_rules! id {
     };
 }
 
+/// Whatever is long or amiss is left to prost.
+fn read_string(
+    last: Last,
+    wire_type: WireType,
+    buffer: &mut impl Buf,
+    context: DecodeContext,
+) -> Result<ArcStr, DecodeError> {
+    if let (WireType::LengthDelimited, [length @ ..0x80, rest @ ..]) = (wire_type, buffer.chunk())
+        && let Some(Ok(short)) = rest.get(..usize::from(*length)).map(str::from_utf8)
+    {
+        let value = last.share(short);
+        buffer.advance(1 + value.len());
+        return Ok(value);
+    }
+    let mut value = String::new();
+    encoding::string::merge(wire_type, &mut value, buffer, context).map(|()| value.into())
+}
+
 /// An id that is `message { required string value = 1; }` on the wire.
 macro_rules! wire_id {
     ($(#[$doc:meta])* $name:ident, $key:literal) => {
@@ -131,10 +160,7 @@ macro_rules! wire_id {
                 if number != 1 {
                     return encoding::skip_field(wire_type, number, buffer, context);
                 }
-                let mut value = String::new();
-                encoding::string::merge(wire_type, &mut value, buffer, context)?;
-                *self = value.into();
-                Ok(())
+                read_string(Self::last(), wire_type, buffer, context).map(|value| self.0 = value)
             }
 
             fn encoded_len(&self) -> usize {
@@ -185,6 +211,13 @@ impl ContainerId {
             value: self.name().to_owned(),
             parent: self.parent().map(|parent| Box::new(parent.to_wire())),
         }
+    }
+}
+
+impl TaskId {
+    /// A task's name is mostly its id, or else that of the task before.
+    pub(crate) fn share_with(&self, name: &str) -> ArcStr {
+        if self.0 == name { self.0.clone() } else { last!().share(name) }
     }
 }
 

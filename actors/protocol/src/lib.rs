@@ -18,6 +18,8 @@ pub mod quota;
 pub mod resources;
 mod role;
 pub mod secrets;
+mod shared_text;
+mod status;
 mod task;
 pub mod wire;
 
@@ -26,7 +28,8 @@ pub use framework::{Capabilities, Capability, Framework, FrameworkError};
 pub use ids::{AgentId, ContainerId, ExecutorId, FrameworkId, OfferId, TaskId};
 pub use resources::{Quantities, Resources, Scalar};
 pub use role::{Role, RoleError};
-pub use task::{Task, TaskDetails, TaskKey};
+pub use status::Status;
+pub use task::{Task, TaskDetails, TaskEncoder, TaskKey};
 pub use wire::generated::mesos::{v0, v1};
 
 /// The release of Mesos whose behaviour clients get. They parse it, so it is digits and dots only.

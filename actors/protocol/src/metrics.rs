@@ -10,6 +10,10 @@ use process::Map;
 use crate::v1::TaskState;
 use crate::{Framework, Quantities, Scalar};
 
+/// Those in which a task holds resources.
+pub const HOLDING_STATES: [TaskState; 4] =
+    [TaskState::TaskStaging, TaskState::TaskStarting, TaskState::TaskRunning, TaskState::TaskKilling];
+
 /// Counts of events. Those named at the start are reported even while they are zero.
 pub struct Counters(Map<&'static str, u64>);
 
@@ -89,8 +93,7 @@ impl Metrics {
 
     /// `tasks_running` and its like, for the states in which a task holds resources.
     pub fn add_live_tasks(&mut self, prefix: &str, states: impl Iterator<Item = TaskState>) {
-        use TaskState::{TaskKilling, TaskRunning, TaskStaging, TaskStarting};
-        let mut counts = BTreeMap::from([TaskStaging, TaskStarting, TaskRunning, TaskKilling].map(|state| (state, 0)));
+        let mut counts = BTreeMap::from(HOLDING_STATES.map(|state| (state, 0)));
         states.for_each(|state| _ = counts.entry(state).and_modify(|count| *count += 1));
         counts.into_iter().for_each(|(state, count)| self.set_count(format!("{prefix}/{}", tasks_in(state)), count));
     }

@@ -6,6 +6,8 @@ use std::str::FromStr;
 use arcstr::ArcStr;
 use serde::{Deserialize, Serialize};
 
+use crate::shared_text::last;
+
 /// The deepest role. The allocator walks a role's ancestors for every offer.
 const DEEPEST: usize = 64;
 
@@ -58,7 +60,7 @@ impl FromStr for Role {
             _ if part.bytes().any(|c| c <= b' ' || c == 0x7f) => Some("it has white space or a control character"),
             _ => None,
         });
-        fault.map_or_else(|| Ok(Self(role.into())), |fault| Err(RoleError { role: role.to_owned(), fault }))
+        fault.map_or_else(|| Ok(Self(last!().share(role))), |fault| Err(RoleError { role: role.to_owned(), fault }))
     }
 }
 

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arcstr::ArcStr;
 use process::time::Timestamp;
+use prost::encoding::{btree_map, int32, message, string};
 use serde::{Deserialize, Serialize};
 
 use crate::resources::Format;
 use crate::secrets::Redact;
+use crate::status::encode_sized;
 use crate::v1::task_status::{Reason, Source};
 use crate::v1::{self, TaskState, TaskStatus};
-use crate::{AgentId, ExecutorId, ExecutorKey, FrameworkId, Resources, Role, TaskId};
+use crate::{AgentId, ExecutorId, ExecutorKey, FrameworkId, Resources, Role, Status, TaskId};
 
 /// An agent registers with the history of all its tasks in one message, which no executor must be able to overfill.
 const MAX_KEPT_STATUS: usize = 64 << 10;
@@ -24,14 +27,14 @@ pub struct Task {
     pub id: TaskId,
     pub framework_id: FrameworkId,
     pub agent_id: AgentId,
-    pub name: String,
+    pub name: ArcStr,
     /// The role to which its resources are allocated.
     pub role: Role,
     pub resources: Resources,
     /// The latest state known, of which the framework may not have heard yet.
     pub state: TaskState,
     /// The latest status in each state that it has been in.
-    pub statuses: Vec<TaskStatus>,
+    pub statuses: Box<[Status]>,
     /// `None` if it has none of them, as most tasks do not.
     pub details: Option<Arc<TaskDetails>>,
 }
@@ -75,11 +78,11 @@ impl Task {
             id: info.task_id.clone(),
             framework_id,
             agent_id: info.agent_id.clone(),
-            name: info.name.clone(),
+            name: info.task_id.share_with(&info.name),
             role,
             resources,
             state: TaskState::TaskStaging,
-            statuses: Vec::new(),
+            statuses: Box::default(),
             details: (details != TaskDetails::default()).then(|| Arc::new(details)),
         }
     }
@@ -98,7 +101,12 @@ impl Task {
 
     /// The state in the latest update that was on its way to the framework.
     pub fn reported_state(&self) -> TaskState {
-        self.statuses.last().map_or(TaskState::TaskStaging, TaskStatus::state)
+        self.statuses.last().map_or(TaskState::TaskStaging, Status::state)
+    }
+
+    /// Its own if it is a command task or in a group, and otherwise its executor's.
+    pub fn container_id(&self) -> Option<&v1::ContainerId> {
+        self.statuses.iter().rev().find_map(|status| status.container_status.as_ref()?.container_id.as_ref())
     }
 
     /// Moves to `state`, unless the task has ended: a task ends once.
@@ -110,14 +118,36 @@ impl Task {
 
     /// Adds a status to the history. Its `data` is the framework's own, and may be large.
     pub fn record(&mut self, status: &TaskStatus) {
-        self.statuses.retain(|earlier| earlier.state != status.state);
-        self.statuses.reserve_exact(1);
         let mut kept = TaskStatus { data: None, ..status.clone() };
         if prost::Message::encoded_len(&kept) > MAX_KEPT_STATUS {
             let message = kept.message.map(|message| message.chars().take(1024).collect());
             kept = TaskStatus { message, labels: None, container_status: None, limitation: None, ..kept };
         }
-        self.statuses.push(kept);
+        let mut statuses = std::mem::take(&mut self.statuses).into_vec();
+        statuses.retain(|earlier| earlier.state != status.state);
+        statuses.reserve_exact(1);
+        statuses.push(kept.into());
+        self.statuses = statuses.into();
+        self.share_copies();
+    }
+
+    /// Keeps once what it has several times over. Each status comes off the wire with its own ids and container.
+    pub fn share_copies(&mut self) {
+        fn share<T: PartialEq + Clone>(copy: &mut T, own: &T) {
+            if copy == own {
+                *copy = own.clone();
+            }
+        }
+        let executor_id = self.executor_id().cloned().unwrap_or_else(|| (&self.id).into());
+        let mut container = &None;
+        for status in &mut self.statuses {
+            share(&mut status.task_id, &self.id);
+            status.agent_id.iter_mut().for_each(|copy| share(copy, &self.agent_id));
+            status.executor_id.iter_mut().for_each(|copy| share(copy, &executor_id));
+            share(&mut status.container_status, container);
+            container = &status.container_status;
+        }
+        self.name = self.id.share_with(&self.name);
     }
 
     /// A status of this task that nobody has to acknowledge.
@@ -129,28 +159,83 @@ impl Task {
         self.details.as_ref()?.kill_policy?.grace_period?.to_duration()
     }
 
+    /// The state and uuid of its latest status, if that is one to acknowledge.
+    fn latest_update(&self) -> Option<(i32, Vec<u8>)> {
+        self.statuses.last().and_then(|latest| Some((latest.state, latest.uuid()?)))
+    }
+
     pub fn to_wire(&self) -> v1::Task {
         let details = self.details.as_deref().cloned().unwrap_or_default();
-        let latest = self.statuses.last().filter(|status| status.uuid.is_some());
+        let (status_update_state, status_update_uuid) = self.latest_update().unzip();
         v1::Task {
-            name: self.name.clone(),
+            name: self.name.to_string(),
             task_id: self.id.clone(),
             framework_id: self.framework_id.clone(),
             agent_id: self.agent_id.clone(),
             state: self.state.into(),
             resources: self.resources.to_wire(Format::Endpoint, Some(&self.role)),
-            statuses: self.statuses.clone(),
-            status_update_state: latest.map(|status| status.state),
-            status_update_uuid: latest.and_then(|status| status.uuid.clone()),
+            statuses: self.statuses.iter().map(Status::to_wire).collect(),
+            status_update_state,
+            status_update_uuid,
+            limits: details.wire_limits(),
             labels: details.labels,
             discovery: details.discovery,
             container: details.container,
             kill_policy: details.kill_policy,
             user: details.user,
-            limits: details.limits.into_iter().map(|(name, value)| (name, v1::value::Scalar { value })).collect(),
             executor_id: details.executor_id,
             health_check: details.health_check.redacted(),
         }
+    }
+}
+
+/// Writes the protobuf of [`Task::to_wire`] for one task after another, without building that.
+#[derive(Default)]
+pub struct TaskEncoder<'a> {
+    /// Most tasks have the same resources as the one before.
+    last: Option<(&'a Role, &'a Resources)>,
+    resources: Vec<u8>,
+    status: Vec<u8>,
+}
+
+impl<'a> TaskEncoder<'a> {
+    pub fn encode(&mut self, task: &'a Task, out: &mut Vec<u8>) {
+        if self.last.replace((&task.role, &task.resources)) != self.last {
+            self.resources.clear();
+            let resources = task.resources.to_wire(Format::Endpoint, Some(&task.role));
+            message::encode_repeated(7, &resources, &mut self.resources);
+        }
+        encode_sized(1, task.name.as_bytes(), out);
+        message::encode(2, &task.id, out);
+        message::encode(3, &task.framework_id, out);
+        task.executor_id().inspect(|id| message::encode(4, *id, out));
+        message::encode(5, &task.agent_id, out);
+        int32::encode(6, &task.state.into(), out);
+        out.extend_from_slice(&self.resources);
+        for status in &task.statuses {
+            self.status.clear();
+            status.encode(&mut self.status);
+            encode_sized(8, &self.status, out);
+        }
+        if let Some((state, uuid)) = task.latest_update() {
+            int32::encode(9, &state, out);
+            encode_sized(10, &uuid, out);
+        }
+        let Some(details) = &task.details else { return };
+        details.labels.iter().for_each(|labels| message::encode(11, labels, out));
+        details.discovery.iter().for_each(|discovery| message::encode(12, discovery, out));
+        details.container.iter().for_each(|container| message::encode(13, container, out));
+        details.user.iter().for_each(|user| string::encode(14, user, out));
+        details.health_check.clone().redacted().iter().for_each(|check| message::encode(15, check, out));
+        details.kill_policy.iter().for_each(|policy| message::encode(16, policy, out));
+        let limits = details.wire_limits();
+        btree_map::encode(string::encode, string::encoded_len, message::encode, message::encoded_len, 17, &limits, out);
+    }
+}
+
+impl TaskDetails {
+    fn wire_limits(&self) -> BTreeMap<String, v1::value::Scalar> {
+        self.limits.iter().map(|(name, &value)| (name.clone(), v1::value::Scalar { value })).collect()
     }
 }
 

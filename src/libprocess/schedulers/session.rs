@@ -172,7 +172,7 @@ impl<'a> Session<'a> {
         let Subscription { stream_id, link } =
             self.master.api.subscribe_with(&caller, call, Some(claim)).await.map_err(fatal)?;
 
-        let mut events = Box::pin(link.into_stream());
+        let mut events = Box::pin(link.into_stream().map(master::Notice::into_event));
         let first = events.next().await.unwrap_or_default();
         let answer = first.subscribed.ok_or_else(|| Dropped::Fatal(first.error.unwrap_or_default().message))?;
         let (framework_id, master_info) = (answer.framework_id, answer.master_info.unwrap_or_default());

@@ -49,7 +49,7 @@ impl Mirror {
             None => {
                 self.0 = None;
                 if let Some(Operated::Subscribed(events)) = operate(master, Type::Subscribe).await {
-                    let state = events.first.finish().ok().and_then(|first| first.subscribed?.get_state);
+                    let state = events.first.finish().ok().and_then(|first| first.state());
                     self.0 = Some((Picture::of(state), events.rest));
                 }
             }

@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use super::listing::{self, Key, Row};
 use super::{Place, Query, Scene, amounts, joined, labels};
 use crate::api::ApiError;
-use crate::api::files::container_of;
 
 pub fn place(task: &Task) -> Place<'_> {
     Place { framework: &task.framework_id, role: &task.role, agent: &task.agent_id }
@@ -46,7 +45,11 @@ pub fn changed(task: &Task) -> Option<f64> {
 }
 
 fn run_of(task: &Task) -> Option<&str> {
-    container_of(&task.statuses).map(|container| container.value.as_str())
+    task.container_id().map(|container| container.value.as_str())
+}
+
+fn message_of(task: &Task) -> Option<&str> {
+    task.statuses.last()?.rest()?.message.as_deref()
 }
 
 pub fn list(scene: &Scene<'_>, query: &Query) -> Result<Value, ApiError> {
@@ -86,7 +89,7 @@ pub fn show(scene: &Scene<'_>, query: &Query) -> Result<Value, ApiError> {
         "container_id": run_of(task),
         "image": image,
         "addresses": addresses.filter_map(|address| address.ip_address.as_deref()).collect::<Value>(),
-        "history": task.statuses.iter().map(status).collect::<Value>(),
+        "history": task.statuses.iter().map(|kept| status(&kept.to_wire())).collect::<Value>(),
     });
     Ok(joined(Listed(task, scene).to_json(), details))
 }
@@ -115,7 +118,7 @@ impl Row for Listed<'_> {
     fn texts(&self, look_in: &mut impl FnMut(&str)) {
         let Self(task, scene) = self;
         let (owner, host) = (scene.framework_name(&task.framework_id), scene.host(&task.agent_id));
-        let message = task.statuses.last().map_or("", TaskStatus::message);
+        let message = message_of(task).unwrap_or("");
         let labels = task.details.iter().filter_map(|details| details.labels.as_ref()).flat_map(|all| &all.labels);
         let own = [task.id.as_str(), &task.name, task.role.as_str(), owner, host, message, run_of(task).unwrap_or("")];
         own.into_iter().chain(labels.flat_map(|label| [label.key.as_str(), label.value()])).for_each(look_in);
@@ -144,7 +147,7 @@ impl Row for Listed<'_> {
             "state": standing(task),
             "mesos_state": task.state.as_str_name(),
             "changed": changed(task),
-            "message": task.statuses.last().and_then(|last| last.message.as_ref()),
+            "message": message_of(task),
             "role": task.role,
             "resources": amounts(&task.resources.quantities()),
             "framework_id": task.framework_id,

@@ -98,7 +98,7 @@ impl Agent {
         let mut status = self.status(key, TaskState::TaskRunning, Source::Executor);
         let record = &mut self.runs[key].record;
         if let Some(latest) = record.latest_status() {
-            (status.healthy, status.check_status) = (latest.healthy, latest.check_status.clone());
+            (status.healthy, status.check_status) = (latest.healthy, latest.check_status);
         }
         status.set_reason(reason);
         change(&mut status);
@@ -111,7 +111,7 @@ impl Handle<Checked> for Agent {
     fn handle(&mut self, Checked(key, container, purpose, reading): Checked) {
         let Some(run) = self.live_run(&key, &container).filter(|run| !run.checks.is_empty()) else { return };
         let is_reported =
-            run.record.latest_status().and_then(|status| status.check_status.as_deref()) == Some(&reading);
+            run.record.latest_status().and_then(|status| status.check_status).as_deref() == Some(&reading);
         match purpose {
             Purpose::Health => self.judge_health(&key, &reading),
             Purpose::General if is_reported => {}

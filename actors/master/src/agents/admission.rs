@@ -152,7 +152,7 @@ impl Master {
             total,
             leaked: withheld,
             abandoned: BTreeMap::new(),
-            tasks: Set::default(),
+            tasks: Set::with_capacity_and_hasher(tasks.len(), Default::default()),
             executors: BTreeMap::new(),
             runs_executors: executors.is_some(),
             offers: Vec::new(),
@@ -178,12 +178,12 @@ impl Master {
         frameworks.into_iter().for_each(|framework| self.adopt_framework(id, framework));
         self.adopt_operations(id, operations);
         self.adopt_executors(id, former_executors, executors.unwrap_or_default());
-        let reported: Set<TaskKey> = tasks.iter().map(Task::key).collect();
+        let unreported = self.unreported_tasks(id, &tasks);
         for task in tasks {
-            let is_abandoned = abandoned.contains(&task.key());
+            let is_abandoned = !abandoned.is_empty() && abandoned.contains(&task.key());
             self.adopt_task(Task { agent_id: id.clone(), ..task }, is_abandoned, was_unreachable);
         }
-        self.write_off_unreported(id, &reported, has_restarted);
+        self.write_off_unreported(&unreported, has_restarted);
         if was_unreachable {
             self.write_off_still_unreachable(id);
         }
@@ -213,7 +213,7 @@ impl Master {
                 self.abandon(&key, TaskState::TaskLost, Reason::AgentRestarted, "The agent has given the task up");
             }
             Some(live) if live.task.agent_id == task.agent_id => {
-                if let Some(kill) = live.kill {
+                if let Some(kill) = live.kill.as_deref().copied() {
                     self.agents.send(&task.agent_id, kill.message(key.clone()));
                 }
                 self.end_task(&key, task.state);
@@ -231,12 +231,21 @@ impl Master {
         }
     }
 
-    fn write_off_unreported(&mut self, id: &AgentId, reported: &Set<TaskKey>, has_restarted: bool) {
-        for key in self.agents.known[id].tasks.difference(reported).cloned().collect::<Vec<_>>() {
+    /// Those that our books have on the agent, and its own do not.
+    fn unreported_tasks(&self, id: &AgentId, reported: &[Task]) -> Vec<TaskKey> {
+        let booked = &self.agents.known[id].tasks;
+        if booked.is_empty() {
+            return Vec::new();
+        }
+        booked.difference(&reported.iter().map(Task::key).collect::<Set<_>>()).cloned().collect()
+    }
+
+    fn write_off_unreported(&mut self, unreported: &[TaskKey], has_restarted: bool) {
+        for key in unreported {
             // Without a restart, only a launch that the link lost can be missing.
             let state = if has_restarted { TaskState::TaskGone } else { TaskState::TaskDropped };
             self.write_off(
-                &key,
+                key,
                 state,
                 Source::Agent,
                 Reason::Reconciliation,

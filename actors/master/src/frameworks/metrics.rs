@@ -28,10 +28,9 @@ fn name_of_state(state: TaskState) -> [&'static str; 3] {
 impl FrameworkMetrics {
     pub(crate) fn of(state: &FrameworkState) -> Self {
         let (tally, mut counts) = (state.tally.clone(), [0; 32]);
-        let tasks = state.tasks.values().map(|live| &live.task).chain(state.unreachable_tasks.values());
-        tasks.for_each(|task| counts[task.state as usize] += 1);
+        state.unreachable_tasks.values().for_each(|task| counts[task.state as usize] += 1);
         let active = all::<TaskState>(0).filter(|state| !state.is_terminal());
-        active.for_each(|state| tally.add(name_of_state(state), counts[state as usize]));
+        active.for_each(|each| tally.add(name_of_state(each), counts[each as usize] + state.census.count(each)));
         tally.add(["subscribed", "", ""], state.is_connected().into());
         Self { framework: state.framework.clone(), tally }
     }
@@ -64,10 +63,8 @@ impl FrameworkState {
 
     pub(super) fn count_event(&self, event: &Event) {
         self.count("events", event.r#type().as_str_name());
-        match (&event.offers, &event.rescind) {
-            (Some(offers), _) => self.count_offers("sent", offers.offers.len()),
-            (_, Some(_)) => self.count_offers("rescinded", 1),
-            _ => {}
+        if event.rescind.is_some() {
+            self.count_offers("rescinded", 1);
         }
     }
 

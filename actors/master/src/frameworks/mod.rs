@@ -2,6 +2,7 @@
 
 mod calls;
 pub mod metrics;
+mod notice;
 mod pids;
 mod subscription;
 mod terms;
@@ -23,9 +24,11 @@ use protocol::{AgentId, Framework, OfferId, Task, TaskId};
 
 pub use calls::{CallError, OwnerOfStream, SchedulerCall};
 pub use metrics::FrameworkMetrics;
+pub use notice::{Notice, Offered};
 pub use pids::{Claim, Deactivate, GetSchedulerPid};
 pub use subscription::{StreamId, Subscribe, Teardown};
 
+use crate::census::Census;
 use crate::tasks::{Kill, LiveTask};
 
 /// A scheduler may fall this many events behind, and one more for each of its tasks, before it is cut off.
@@ -46,6 +49,8 @@ pub struct FrameworkState {
     pub operations: Map<OperationId, (AgentId, OperationKey)>,
     /// A task stays here until the framework has acknowledged its end.
     pub tasks: Map<TaskId, LiveTask>,
+    /// Of `tasks`.
+    pub census: Census,
     pub unreachable_tasks: Map<TaskId, Arc<Task>>,
     pub completed_tasks: VecDeque<Arc<Task>>,
     /// Of tasks that may be on agents that are not back yet, each with the agent that the call named.
@@ -67,7 +72,7 @@ pub enum Presence {
 pub struct Stream {
     id: StreamId,
     is_active: bool,
-    outbox: Outbox<Event>,
+    outbox: Outbox<Notice>,
     _watcher: Guard,
     heartbeat: Timer,
 }
@@ -85,6 +90,7 @@ impl FrameworkState {
             offers: Set::default(),
             operations: Map::default(),
             tasks: Map::default(),
+            census: Census::default(),
             unreachable_tasks: Map::default(),
             completed_tasks: VecDeque::new(),
             waiting_kills: Map::default(),
@@ -119,7 +125,15 @@ impl FrameworkState {
     pub fn send(&self, event: Event) {
         if let Some(stream) = self.stream() {
             self.count_event(&event);
-            stream.outbox.send(event);
+            stream.outbox.send(Notice::Other(Box::new(event)));
+        }
+    }
+
+    pub fn send_offers(&self, offers: Vec<Offered>) {
+        if let Some(stream) = self.stream() {
+            self.count("events", Type::Offers.as_str_name());
+            self.count_offers("sent", offers.len());
+            stream.outbox.send(Notice::Offers(self.framework.clone(), offers));
         }
     }
 

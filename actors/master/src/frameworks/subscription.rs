@@ -14,7 +14,7 @@ use protocol::v1::task_status::Reason;
 use protocol::{Framework, FrameworkId, Task, tags};
 
 use super::terms::{self, Terms, TermsError};
-use super::{CallError, Claim, FrameworkState, Presence, Stream, error_event, event_of};
+use super::{CallError, Claim, FrameworkState, Notice, Presence, Stream, error_event, event_of};
 use crate::snapshot::FrameworkView;
 use crate::{Change, Master, push_bounded, take_next};
 
@@ -32,20 +32,20 @@ struct StreamClosed(FrameworkId, StreamId);
 struct Heartbeat(FrameworkId);
 struct FailoverTimedOut(FrameworkId);
 
-message!(Subscribe => (StreamId, Link<Silence, Event>), about |it| tags!(it.0.framework_info.id));
+message!(Subscribe => (StreamId, Link<Silence, Notice>), about |it| tags!(it.0.framework_info.id));
 message!(Teardown => Result<(), CallError>, about |it| tags!(it.0));
 message!(StreamClosed, about | it | tags!(it.0));
 message!(Heartbeat, about | it | tags!(it.0));
 message!(FailoverTimedOut, about | it | tags!(it.0));
 
 impl Handle<Subscribe> for Master {
-    fn handle(&mut self, Subscribe(call, claim): Subscribe) -> (StreamId, Link<Silence, Event>) {
+    fn handle(&mut self, Subscribe(call, claim): Subscribe) -> (StreamId, Link<Silence, Notice>) {
         let ((near, far), stream_id) = (link::pair(), self.cx.node().uuid().to_string());
         match self.terms_of_subscription(call, claim.as_ref()) {
             Ok(terms) => self.subscribe(terms, claim, stream_id.clone(), near),
             Err(refusal) => {
                 tracing::warn!("refused a subscription: {refusal}");
-                near.outbox.send(error_event(refusal.to_string()));
+                near.outbox.send(Notice::Other(Box::new(error_event(refusal.to_string()))));
             }
         }
         (stream_id, far)
@@ -110,7 +110,7 @@ impl Master {
         Terms::read(info, &call.suppressed_roles, call.offer_constraints, &self.config)
     }
 
-    fn subscribe(&mut self, terms: Terms, claim: Option<Claim>, stream_id: StreamId, link: Link<Event, Silence>) {
+    fn subscribe(&mut self, terms: Terms, claim: Option<Claim>, stream_id: StreamId, link: Link<Notice, Silence>) {
         let (id, now) = (terms.framework.id.clone(), self.now());
         tracing::info!("framework {id} ({:?}) has subscribed", terms.framework.info.name);
         let state =

@@ -7,13 +7,12 @@ use std::cell::RefCell;
 use std::io;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures::stream::{self, LocalBoxStream};
-use futures::{SinkExt, Stream, StreamExt};
+use futures::{Stream, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
 use super::{Inbox, Link, Outbox, Parcel, pair};
 use crate::{Map, encoding, time};
@@ -24,6 +23,8 @@ pub const MAX_FRAME: usize = 256 << 20;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 /// Frames that are ready together share one write, up to this many.
 const BATCH: usize = 256;
+/// Or until they come to this many bytes.
+const LARGE_WRITE: usize = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TransportError {
@@ -91,8 +92,15 @@ where
 
 type Channels<M> = RefCell<Map<u32, Outbox<M>>>;
 
-fn codec() -> LengthDelimitedCodec {
-    LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME).new_codec()
+fn append<M: Serialize>(frame: &Frame<M>, bytes: &mut Vec<u8>) -> io::Result<()> {
+    let start = bytes.len() + size_of::<u32>();
+    bytes.resize(start, 0);
+    encoding::append(frame, bytes);
+    let length = u32::try_from(bytes.len() - start).ok().filter(|length| *length as usize <= MAX_FRAME);
+    let length =
+        length.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, "a message is larger than 256 MiB"))?;
+    bytes[start - size_of::<u32>()..start].copy_from_slice(&length.to_be_bytes());
+    Ok(())
 }
 
 fn frames_of<M: 'static>(channel: u32, inbox: Inbox<M>) -> LocalBoxStream<'static, Frame<M>> {
@@ -104,7 +112,7 @@ async fn read<M: DeserializeOwned>(
     channels: &Channels<M>,
     mut open: impl FnMut(u32),
 ) -> Result<(), TransportError> {
-    let mut frames = FramedRead::new(reader, codec());
+    let mut frames = FramedRead::new(reader, LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME).new_codec());
     while let Some(frame) = frames.next().await {
         match encoding::decode(&frame?)? {
             Frame::Open(channel) => open(channel),
@@ -121,21 +129,27 @@ async fn read<M: DeserializeOwned>(
 }
 
 async fn write<Sent: Serialize, Received>(
-    writer: impl AsyncWrite + Unpin,
+    mut writer: impl AsyncWrite + Unpin,
     opened: impl Stream<Item = LocalBoxStream<'static, Frame<Sent>>> + Unpin,
     channels: &Channels<Received>,
 ) -> Result<(), TransportError> {
-    let mut sink = FramedWrite::new(writer, codec());
     let mut batches = opened.flatten_unordered(None).ready_chunks(BATCH);
     while let Some(batch) = batches.next().await {
         let send = async {
+            // An idle connection keeps no buffer, as a master may have tens of thousands.
+            let mut bytes = Vec::with_capacity(512 * batch.len());
             for frame in batch {
                 if let Frame::Close(channel) = frame {
                     channels.borrow_mut().swap_remove(&channel);
                 }
-                sink.feed(Bytes::from(encoding::encode(&frame))).await?;
+                append(&frame, &mut bytes)?;
+                if bytes.len() >= LARGE_WRITE {
+                    writer.write_all(&bytes).await?;
+                    bytes.clear();
+                }
             }
-            SinkExt::<Bytes>::flush(&mut sink).await
+            writer.write_all(&bytes).await?;
+            writer.flush().await
         };
         time::within(WRITE_TIMEOUT, send).await??;
     }

@@ -137,11 +137,10 @@ impl Approver {
     }
 
     /// An agent's description, without what is reserved for a role that they may not view.
-    pub fn visible_info(&self, info: &v1::AgentInfo) -> v1::AgentInfo {
+    pub fn visible_info(&self, mut info: v1::AgentInfo) -> v1::AgentInfo {
         let is_visible = |resource: &v1::Resource| {
             Resources::from_wire(std::slice::from_ref(resource)).is_ok_and(|it| !it.any(|kind| !self.sees_kind(kind)))
         };
-        let mut info = info.clone();
         if !self.may_on_all(Action::ViewRole) {
             info.resources.retain(is_visible);
         }

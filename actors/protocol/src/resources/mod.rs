@@ -5,6 +5,7 @@ mod quantities;
 mod ranges;
 mod resource;
 mod scalar;
+mod stored;
 mod text;
 mod wire;
 
@@ -77,6 +78,11 @@ impl Resources {
 
     pub fn is_empty(&self) -> bool {
         self.rest.is_none() && self.common.iter().all(|amount| amount.is_zero())
+    }
+
+    /// Whether there is nothing but unreserved cpus, mem, disk and gpus.
+    pub fn has_only_common_scalars(&self) -> bool {
+        self.rest.is_none()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Resource> + '_ {

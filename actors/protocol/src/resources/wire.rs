@@ -4,12 +4,10 @@
 
 use std::collections::BTreeSet;
 
-use serde::de::Error;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
 use super::ResourceError::Rule;
 use super::{
     Aside, Disk, Kind, Labels, Ranges, Reservation, Resource, ResourceError, Resources, Source, SourceType, Value,
+    common_place,
 };
 use crate::v1::resource::reservation_info::Type as ReservationType;
 use crate::v1::resource::{AllocationInfo, DiskInfo, ReservationInfo, RevocableInfo, SharedInfo, disk_info};
@@ -29,12 +27,20 @@ pub enum Format {
 
 impl Resources {
     pub fn from_wire(resources: &[v1::Resource]) -> Result<Self, ResourceError> {
-        resources.iter().map(Resource::from_wire).collect()
+        let (mut common, mut others) = (Self::default(), Vec::new());
+        for wire in resources {
+            match (common_place(&wire.name).filter(|_| is_plain(wire)), read_value(wire)) {
+                (Some(place), Ok(Value::Scalar(amount))) => common.common[place] += amount,
+                _ => others.push(Resource::from_wire(wire)?),
+            }
+        }
+        Ok(common + &others.into_iter().collect())
     }
 
     /// One entry for each kind and each copy, marked as allocated to a role if one is given.
     pub fn to_wire(&self, format: Format, allocated_to: Option<&Role>) -> Vec<v1::Resource> {
-        let mut list = Vec::with_capacity(self.common.len() + self.rest().len());
+        let common = self.common.iter().filter(|amount| !amount.is_zero());
+        let mut list = Vec::with_capacity(common.count() + self.rest().len());
         for resource in self.iter() {
             let copies = if let Value::Whole { copies, .. } = resource.value { copies } else { 1 };
             list.extend((0..copies).map(|_| resource.to_wire(format, allocated_to)));
@@ -81,6 +87,13 @@ impl Resource {
         }
         wire
     }
+}
+
+/// Whether its name is all that there is to its kind.
+fn is_plain(wire: &v1::Resource) -> bool {
+    let v1::Resource { reservations, reservation, disk, provider_id, revocable, shared, .. } = wire;
+    matches!((&reservations[..], reservation, disk, provider_id, revocable, shared), ([], None, None, None, None, None))
+        && wire.role() == "*"
 }
 
 fn read_value(wire: &v1::Resource) -> Result<Value, ResourceError> {
@@ -209,16 +222,4 @@ fn read_labels(wire: &v1::Labels) -> Labels {
 
 fn write_labels(labels: &Labels) -> v1::Labels {
     v1::Labels { labels: labels.iter().cloned().map(|(key, value)| v1::Label { key, value }).collect() }
-}
-
-impl Serialize for Resources {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.to_wire(Format::Stack, None).serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for Resources {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::from_wire(&Vec::deserialize(deserializer)?).map_err(D::Error::custom)
-    }
 }

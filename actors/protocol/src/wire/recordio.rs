@@ -4,6 +4,8 @@ use std::io;
 
 use bytes::{Buf, Bytes, BytesMut};
 
+use super::Pieces;
+
 pub const MEDIA_TYPE: &str = "application/recordio";
 /// Names the encoding of the records in a body of that type.
 pub const CONTENT_TYPE_HEADER: &str = "Message-Content-Type";
@@ -13,6 +15,15 @@ const MAX_DIGITS: usize = 20;
 
 pub fn frame(record: &[u8]) -> Bytes {
     [record.len().to_string().as_bytes(), b"\n", record].concat().into()
+}
+
+/// The length goes into the first piece, because some clients expect a small record in one chunk.
+pub fn frame_pieces(mut record: Pieces) -> Pieces {
+    let length = format!("{}\n", record.iter().map(Vec::len).sum::<usize>());
+    if let Some(first) = record.first_mut() {
+        first.splice(..0, length.into_bytes());
+    }
+    record
 }
 
 #[derive(Default)]

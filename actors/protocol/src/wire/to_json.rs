@@ -20,9 +20,15 @@ pub fn transcode(shape: Shape, binary: &[u8]) -> Vec<u8> {
     out
 }
 
-fn message(shape: Shape, binary: &[u8], out: &mut Vec<u8>) {
-    let mut written = fields(binary).peekable();
+pub fn message(shape: Shape, binary: &[u8], out: &mut Vec<u8>) {
     out.push(b'{');
+    members(shape, binary, out);
+    close(b'}', out);
+}
+
+/// Each with a comma after it.
+pub fn members(shape: Shape, binary: &[u8], out: &mut Vec<u8>) {
+    let mut written = fields(binary).peekable();
     for field in shape.fields() {
         let mut values = std::iter::from_fn(|| written.next_if(|(number, _)| *number == field.number))
             .map(|(_, value)| value)
@@ -31,9 +37,7 @@ fn message(shape: Shape, binary: &[u8], out: &mut Vec<u8>) {
         if first.is_none() && !matches!(field.label, Label::Defaulted(_) | Label::Required) {
             continue;
         }
-        out.push(b'"');
-        out.extend_from_slice(field.name.as_bytes());
-        out.extend_from_slice(b"\":");
+        key(field.name, out);
         match (field.label, field.kind) {
             (Label::Defaulted(default), _) if first.is_none() => out.extend_from_slice(default.as_bytes()),
             (Label::Repeated, kind) => {
@@ -46,7 +50,12 @@ fn message(shape: Shape, binary: &[u8], out: &mut Vec<u8>) {
         }
         out.push(b',');
     }
-    close(b'}', out);
+}
+
+pub fn key(name: &str, out: &mut Vec<u8>) {
+    out.push(b'"');
+    out.extend_from_slice(name.as_bytes());
+    out.extend_from_slice(b"\":");
 }
 
 fn list<'a>(
@@ -63,7 +72,7 @@ fn list<'a>(
     close(end, out);
 }
 
-fn close(bracket: u8, out: &mut Vec<u8>) {
+pub fn close(bracket: u8, out: &mut Vec<u8>) {
     out.pop_if(|last| *last == b',');
     out.push(bracket);
 }
