@@ -6,10 +6,11 @@ use process::Node;
 use process::time::Clock;
 use protocol::Role;
 use rand::TryRng;
+use registrar::zookeeper::SESSION_TIMEOUT;
 
 use super::agent::declared_resources;
 use super::{Failure, Login};
-use crate::client::{http_client, parse_address};
+use crate::client::{Source, http_client};
 use crate::hollow::{Fleet, MAX_AGENTS};
 use crate::{daemon, http};
 
@@ -21,8 +22,8 @@ use crate::{daemon, http};
 #[command(after_help = "Examples:
   mesolith hollow-agents --master=127.0.0.1:5050 --count=2000 --resources='cpus:32;mem:131072'")]
 pub struct Args {
-    /// The master to register with. If it does not lead, they follow it to the one that does
-    #[arg(long, value_name = "HOST:PORT")]
+    /// HOST:PORT of any master, or zk://HOST:PORT/PATH. They follow either to the leader
+    #[arg(long, value_name = "ADDRESS")]
     master: String,
     /// How many agents
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_AGENTS)))]
@@ -38,16 +39,16 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Result<ExitCode, Failure> {
-    let master = parse_address(&args.master).map_err(|error| format!("--master: {error}"))?;
+    let master = Source::parse(&args.master, SESSION_TIMEOUT).map_err(|error| format!("--master: {error}"))?;
     let resources = declared_resources(Some(&args.resources), &Role::DEFAULT)?.into_iter().collect();
     let (fleet, credential) =
-        (Fleet { count: args.count, per_connection: args.per_connection, resources }, args.login.credential()?);
+        (Fleet { master, count: args.count, per_connection: args.per_connection, resources }, args.login.credential()?);
     let mut seed = [0; 32];
     rand::rngs::SysRng.try_fill_bytes(&mut seed)?;
     daemon::run(async {
-        let (stop, client) = (daemon::stop_requested()?, http_client(master.scheme(), None)?);
-        let (node, connect) = (Node::new("hollow", Clock::System, seed), async move || {
-            http::link::dial(&client, master.clone(), credential.as_ref()).await
+        let (stop, client) = (daemon::stop_requested()?, http_client(fleet.master.scheme(), None)?);
+        let (node, connect) = (Node::new("hollow", Clock::System, seed), async move |master| {
+            http::link::dial(&client, master, credential.as_ref()).await
         });
         tokio::select! {
             biased;

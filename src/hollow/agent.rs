@@ -111,6 +111,7 @@ impl HollowAgent {
     }
 
     fn run(&mut self, framework: &Arc<Framework>, task: Task, master: &Master) {
+        let task = Task { agent_id: self.info.id.clone().unwrap_or(task.agent_id), ..task };
         let key = task.key();
         self.frameworks.insert(framework.id.clone(), framework.clone());
         self.tasks.insert(key.clone(), Held { task, unacknowledged: VecDeque::with_capacity(1) });

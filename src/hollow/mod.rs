@@ -1,6 +1,7 @@
 //! Hollow agents: load for a master, on the real link, with no host behind it.
 
 mod agent;
+mod leader;
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -15,9 +16,12 @@ use process::time::{self, Backoff};
 use process::{Node, detach, trace};
 use protocol::Resources;
 use protocol::link::{ToAgent, ToMaster};
+use reqwest::Url;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use self::agent::HollowAgent;
+use self::leader::Leader;
+use crate::client::Source;
 
 pub const MAX_AGENTS: u32 = 1 << 20;
 const RECONNECT: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
@@ -28,6 +32,7 @@ const PAUSE: Duration = Duration::from_millis(50);
 type Trunk = mpsc::UnboundedSender<oneshot::Sender<Link<ToMaster, ToAgent>>>;
 
 pub struct Fleet {
+    pub master: Source,
     pub count: u32,
     pub per_connection: u32,
     pub resources: Resources,
@@ -39,16 +44,17 @@ pub struct Refused(String);
 
 impl Fleet {
     /// Returns only if the master turns the fleet away, or when it has dismissed every agent.
-    pub async fn run<S>(self, node: &Node, connect: impl AsyncFn() -> io::Result<S> + 'static) -> Result<(), Refused>
+    pub async fn run<S>(self, node: &Node, connect: impl AsyncFn(Url) -> io::Result<S> + 'static) -> Result<(), Refused>
     where
         S: AsyncRead + AsyncWrite + 'static,
     {
         let (connect, (report, mut outcomes)) = (Rc::new(connect), mpsc::unbounded());
-        let fleet = node.uuid().as_fields().0;
+        let (fleet, leader) = (node.uuid().as_fields().0, leader::follow(self.master).await);
         for first in (0..self.count).step_by(self.per_connection as usize) {
             let ((trunk, requests), connect, refusal) = (mpsc::unbounded(), connect.clone(), report.clone());
             // All connections fail alike, so one speaks for them.
-            detach(async move { drop(refusal.unbounded_send(Err(carry(&*connect, requests, first == 0).await))) });
+            let carried = carry(connect, leader.clone(), requests, first == 0);
+            detach(async move { drop(refusal.unbounded_send(Err(carried.await))) });
             for number in first..self.count.min(first + self.per_connection) {
                 let hostname = format!("hollow-{fleet:08x}-{number}");
                 let agent = HollowAgent::new(node.clone(), hostname, address_of(fleet, number), self.resources.clone());
@@ -69,7 +75,8 @@ fn address_of(fleet: u32, number: u32) -> SocketAddr {
 }
 
 async fn carry<S: AsyncRead + AsyncWrite>(
-    connect: &impl AsyncFn() -> io::Result<S>,
+    connect: Rc<impl AsyncFn(Url) -> io::Result<S>>,
+    mut leader: Leader,
     mut requests: mpsc::UnboundedReceiver<oneshot::Sender<Link<ToMaster, ToAgent>>>,
     complains: bool,
 ) -> Refused {
@@ -84,12 +91,21 @@ async fn carry<S: AsyncRead + AsyncWrite>(
         if requests.is_terminated() {
             return std::future::pending().await;
         }
-        let cause = match connect().await {
-            Ok(connection) => {
-                backoff = RECONNECT;
-                let ended = transport::dial(connection, requests.by_ref().map(open)).await;
-                ended.map_or_else(|error| error.to_string(), |()| "it closed the connection".to_owned())
-            }
+        let master = leader.borrow_and_update().clone();
+        let serve = async {
+            let connection = connect(master.map_err(io::Error::other)?).await?;
+            backoff = RECONNECT;
+            let ended = transport::dial(connection, requests.by_ref().map(open)).await;
+            io::Result::Ok(ended.map_or_else(|error| error.to_string(), |()| "it closed the connection".to_owned()))
+        };
+        // A leader that is frozen or cut off would never close the connection itself.
+        let outcome = tokio::select! {
+            biased;
+            Ok(()) = leader.changed() => Ok("another has been elected".to_owned()),
+            outcome = serve => outcome,
+        };
+        let cause = match outcome {
+            Ok(cause) => cause,
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Refused(error.to_string()),
             Err(error) => error.to_string(),
         };
