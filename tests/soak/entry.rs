@@ -1,6 +1,6 @@
 //! The soak: real daemons under churn, kills and restarts. It fails unless they end flat and leave nothing behind.
 //!
-//! A restart would hide a leak of memory. So every daemon is struck in the first third of the run, and after that only
+//! A restart would hide a leak of memory. So every daemon is struck in the first sixth of the run, and after that only
 //! one agent, while the others are measured.
 
 #![allow(clippy::disallowed_methods, reason = "this is a test, on the real clock")]
@@ -43,7 +43,7 @@ struct Args {
     #[arg(long, default_value = "30mins", value_parser = duration::parse_positive)]
     duration: Duration,
     /// About how many tasks or groups are launched a second
-    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..=200))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=200))]
     rate: u32,
     /// Write every sample to this file, as CSV
     #[arg(long)]
@@ -82,11 +82,13 @@ async fn run(args: &Args) -> Result {
 
 async fn soak(site: &Site, args: &Args) -> Result {
     let start = Instant::now();
-    let (calm, halfway, end) = (start + args.duration / 3, start + args.duration / 2, start + args.duration);
+    let (calm, halfway, end) = (start + args.duration / 6, start + args.duration / 2, start + args.duration);
     let (churn, mut gauges) = (Churn::new(site, args.rate, end)?, Gauges::new(args.samples.as_deref())?);
     let warm_up = async {
+        sleep_until(calm).await;
+        let forgotten = churn.frameworks();
         sleep_until(halfway).await;
-        Result::Ok(churn.frameworks() > HISTORY)
+        Result::Ok(churn.frameworks() - forgotten > HISTORY)
     };
     let measure = async {
         while Instant::now() < end {
@@ -115,10 +117,13 @@ async fn soak(site: &Site, args: &Args) -> Result {
 /// Returns how many daemons it has restarted.
 async fn strike(site: &Site, calm: Instant, end: Instant) -> Result<usize> {
     // In a short run, too, every daemon has its turn.
-    let pause = BETWEEN_STRIKES.min((calm - Instant::now()) / 8);
+    let early_pause = (BETWEEN_STRIKES / 2).min((calm - Instant::now()) / 8);
     let mut strikes = 0;
-    while Instant::now() + pause < end {
-        sleep(pause).await;
+    loop {
+        sleep_until(end.min(Instant::now() + if Instant::now() < calm { early_pause } else { BETWEEN_STRIKES })).await;
+        if Instant::now() >= end {
+            return Ok(strikes);
+        }
         let victims: Vec<_> = site.daemons().filter(|daemon| daemon.is_restless || Instant::now() < calm).collect();
         let victim = victims[strikes % victims.len()];
         // Neither period shares a factor with the number of daemons, so that each meets every combination.
@@ -127,5 +132,4 @@ async fn strike(site: &Site, calm: Instant, end: Instant) -> Result<usize> {
         victim.start()?;
         strikes += 1;
     }
-    Ok(strikes)
 }
