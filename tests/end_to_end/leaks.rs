@@ -116,7 +116,8 @@ async fn a_thousand_containers_killed_at_random_moments_leave_nothing() {
     host.launch(&[task("first", "sleep 600", json!({}))]).await;
     let parent =
         |pid: u32| procfs::process::Process::new(pid.cast_signed()).unwrap().stat().unwrap().ppid.cast_unsigned();
-    let agent = parent(parent(host.framework.running().await));
+    let nursery = parent(parent(host.framework.running().await));
+    let agent = parent(nursery);
     let while_one_runs = descriptors(agent);
     host.kill("first").await;
     host.ended().await;
@@ -151,11 +152,10 @@ async fn a_thousand_containers_killed_at_random_moments_leave_nothing() {
     eprintln!("{outcomes:?}");
     assert!(outcomes.len() >= 3, "the kills did not fall at different moments: {outcomes:?}");
     assert!(host.root.cgroups().is_empty() && host.mounts().is_empty());
-    let children = |pid: &str| shell(&format!("cat /proc/{}/task/*/children 2>/dev/null || true", pid.trim()));
-    let nursery = children(&agent.to_string());
-    assert_eq!(nursery.split_whitespace().count(), 1);
+    let children = |pid: u32| shell(&format!("cat /proc/{pid}/task/*/children 2>/dev/null || true"));
+    until(async || (children(agent).trim() == nursery.to_string()).then_some(())).await;
     until(async || {
-        (children(&nursery).is_empty() && processes_in(&host.cluster.path("agent")).is_empty()).then_some(())
+        (children(nursery).is_empty() && processes_in(&host.cluster.path("agent")).is_empty()).then_some(())
     })
     .await;
     until(async || (descriptors(agent) < while_one_runs).then_some(())).await;
