@@ -16,6 +16,7 @@ mod links;
 mod lock;
 pub mod logging;
 mod master_flags;
+mod memory;
 mod prober;
 mod readiness;
 mod sandboxes;
@@ -173,6 +174,7 @@ pub fn start_master(
     let tenure = office.start(&daemon.node, config)?;
     let mut api = MasterApi::new(tenure.actors.clone(), Some(daemon.instruments.clone()));
     api.leadership = tenure.leadership();
+    process::detach(memory::keep_releasing());
     Ok((api, tenure))
 }
 
