@@ -110,7 +110,8 @@ pub fn main() -> ExitCode {
         if output::has_no_reader(&failure) {
             return output::BROKEN_PIPE.into();
         }
-        eprintln!("mesolith: {failure}");
+        let is_unknown = matches!(failure.downcast_ref(), Some(crate::client::Error::Rejected { status: 401, .. }));
+        eprintln!("mesolith: {failure}{}", if is_unknown { "; see --credential" } else { "" });
         ExitCode::FAILURE
     })
 }

@@ -73,6 +73,10 @@ impl TaskTrace {
     }
 
     fn in_order(mut self) -> Self {
+        let has = |name| self.spans.iter().any(|span| span.name == name);
+        if has("provisioning") && !has("Launch") && !has("LaunchCommand") {
+            self.notes.push("The launch has not ended: it is in the step after the last that is shown.".to_owned());
+        }
         self.spans.sort_by_key(|span| (span.start_ns, std::cmp::Reverse(span.duration_ns)));
         self
     }
@@ -135,6 +139,16 @@ fn skew(ours: &[SpanRecord], theirs: &[SpanRecord]) -> i64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_launch_that_is_under_way_is_said_to_be() {
+        let notes = |names: &[&str]| {
+            let spans = names.iter().map(|name| SpanRecord { name: (*name).to_owned(), ..SpanRecord::default() });
+            TaskTrace { spans: spans.collect(), ..TaskTrace::default() }.in_order().notes
+        };
+        assert!(notes(&["provisioning", "preparing"])[0].starts_with("The launch has not ended"));
+        assert!(notes(&["Launch", "provisioning", "running"]).is_empty());
+    }
 
     #[test]
     fn a_clock_that_is_off_is_found_from_the_messages_both_ways() {

@@ -11,8 +11,9 @@ use futures::{FutureExt, StreamExt};
 use nix::unistd::{Uid, User};
 use process::time::{self, Instant};
 use process::{Guard, Map};
+use protocol::v1::offer_filters::{MinAllocatableResources, ResourceQuantities};
 use protocol::v1::{self, TaskState, TaskStatus};
-use protocol::{Capability, TaskId, exit};
+use protocol::{Capability, Quantities, TaskId, exit};
 use tokio_util::sync::CancellationToken;
 
 use super::console::Console;
@@ -151,9 +152,10 @@ impl<'a> Job<'a> {
                 )
                 .into());
             }
-            Fit::NoAgents => "the cluster has no agents; waiting for one to join",
+            Fit::NoAgents => "the cluster has no agents; waiting for one to join".to_owned(),
             Fit::Possible if self.launched.is_empty() => {
-                "an agent could fit this task, but none has been offered; waiting"
+                let id = self.scheduler.id();
+                format!("an agent could fit this task, but none has been offered; waiting (see `mesolith why {id}`)")
             }
             Fit::Possible => return Ok(()),
         };
@@ -256,9 +258,18 @@ fn framework_info(args: &Args) -> io::Result<v1::FrameworkInfo> {
         name: "mesolith run".to_owned(),
         role: Some(args.role.to_string()),
         checkpoint: args.checkpoint.then_some(true),
+        offer_filters: [(args.role.to_string(), at_least(&args.needs()))].into(),
         capabilities: capabilities.map(|kind| v1::framework_info::Capability { r#type: Some(kind.into()) }).into(),
         ..v1::FrameworkInfo::default()
     })
+}
+
+/// Smaller offers would only be declined, and `why` would give that as the reason for a wait.
+fn at_least(needs: &Quantities) -> v1::OfferFilters {
+    let quantities =
+        needs.iter().map(|(name, amount)| (name.to_string(), v1::value::Scalar { value: amount.to_f64() }));
+    let quantities = vec![ResourceQuantities { quantities: quantities.collect() }];
+    v1::OfferFilters { min_allocatable_resources: Some(MinAllocatableResources { quantities }) }
 }
 
 /// The program's name, and enough of the framework's id to tell this run from others.

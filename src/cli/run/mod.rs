@@ -185,7 +185,7 @@ impl Args {
 
 fn parse_amount(text: &str) -> Result<Scalar, &'static str> {
     let amount = text.parse::<f64>().ok().and_then(|amount| Scalar::try_from(amount).ok());
-    amount.filter(|amount| !amount.is_zero()).ok_or("it must be a number of at least 0.001")
+    amount.filter(|amount| !amount.is_zero()).ok_or("it must be a number of at least 0.001, with no unit")
 }
 
 fn parse_variable(text: &str) -> Result<(String, String), &'static str> {
