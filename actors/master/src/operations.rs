@@ -218,9 +218,12 @@ impl Master {
         self.give_up_operations(agent_id, OperationState::OperationDropped, |key| {
             reported.iter().all(|own| own.key != key)
         });
-        reported
-            .into_iter()
-            .for_each(|operation| self.add_operation(Operation { agent_id: agent_id.clone(), ..operation }));
+        for operation in reported {
+            // A second with the same key would leave the first's framework with an operation that no agent has.
+            if !self.agents.known[agent_id].operations.contains_key(&operation.key) {
+                self.add_operation(Operation { agent_id: agent_id.clone(), ..operation });
+            }
+        }
     }
 
     /// Takes all of an agent's operations out of the books, and reports `state` for the pending ones that `is_lost`.

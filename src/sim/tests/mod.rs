@@ -7,3 +7,4 @@ mod leaks;
 mod libprocess;
 mod maintenance;
 mod outages;
+mod reports;
