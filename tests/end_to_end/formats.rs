@@ -16,6 +16,12 @@ use crate::run::outcome;
 const REGISTRY: (&str, &[u8]) = ("meta/registry.redb", include_bytes!("../formats/registry-1.redb.gz"));
 const CHECKPOINTS: (&str, &[u8]) = ("meta/agent.redb", include_bytes!("../formats/agent-1.redb.gz"));
 
+/// The same, after a recovery and a reservation for the role `logged`, which is only in the log.
+const LOGGED_CHECKPOINTS: [(&str, &[u8]); 2] = [
+    ("meta/agent.redb", include_bytes!("../formats/agent-2.redb.gz")),
+    ("meta/agent.log", include_bytes!("../formats/agent-2.log.gz")),
+];
+
 fn unpack((name, sample): (&str, &[u8]), work_dir: &Path) {
     fs::create_dir_all(work_dir.join("meta")).unwrap();
     std::io::copy(&mut GzDecoder::new(sample), &mut File::create(work_dir.join(name)).unwrap()).unwrap();
@@ -43,9 +49,18 @@ fn a_registry_of_the_first_format_is_read() {
 /// and a leak.
 #[tokio::test]
 async fn checkpoints_of_the_first_format_are_taken_up() {
+    take_up(&[CHECKPOINTS], "\"eng\"").await;
+}
+
+#[tokio::test]
+async fn checkpoints_of_the_second_format_are_taken_up() {
+    take_up(&LOGGED_CHECKPOINTS, "\"logged\"").await;
+}
+
+async fn take_up(samples: &[(&str, &[u8])], role: &str) {
     let cluster = Cluster::start();
     let (work_dir, logs) = (cluster.path("earlier"), cluster.path("logs"));
-    unpack(CHECKPOINTS, &work_dir);
+    samples.iter().for_each(|sample| unpack(*sample, &work_dir));
     let _agent =
         Daemon::start(agent(&cluster.master.address, &work_dir).arg("--log_dir").arg(&logs), "registered as agent");
     let read_log = || fs::read_to_string(logs.join("mesolith-agent.log")).ok();
@@ -57,8 +72,7 @@ async fn checkpoints_of_the_first_format_are_taken_up() {
     );
     let state = async || cluster.master.post("/api/v1", json!({"type": "GET_STATE"})).await.1;
     until(async || {
-        Some(state().await)
-            .filter(|state| ["\"command\"", "\"grouped\"", "\"eng\""].iter().all(|word| state.contains(word)))
+        Some(state().await).filter(|state| ["\"command\"", "\"grouped\"", role].iter().all(|word| state.contains(word)))
     })
     .await;
 }
