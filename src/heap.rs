@@ -1,24 +1,33 @@
-//! The binary's memory allocator: mimalloc, for speed, except in supervisors.
+//! The binary's memory allocator: mimalloc, for speed, except in agents and supervisors.
 //!
-//! mimalloc gives each size of block a page of its own, which would be most of what a supervisor costs.
+//! mimalloc gives each size of block a page of its own, on each thread. That would be most of what a supervisor costs,
+//! and an agent has many threads that each do little.
 
 #![expect(unsafe_code, reason = "an allocator")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::ffi::{CStr, c_char};
-use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use mimalloc::MiMalloc;
 
-unsafe extern "C" {
-    /// `argv[0]`, which the C library has before anything is allocated.
-    static program_invocation_name: *const c_char;
-}
+static IS_FRUGAL: AtomicBool = AtomicBool::new(false);
 
-static IS_SUPERVISOR: LazyLock<bool> = LazyLock::new(|| {
-    // SAFETY: it is a string from the start, and nothing here changes it.
-    unsafe { CStr::from_ptr(program_invocation_name) }.to_bytes() == containerizer::supervisor::NAME.as_bytes()
-});
+/// glibc calls it with the arguments of `main`, before anything of ours is allocated.
+#[cfg(target_env = "gnu")]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CHOOSE: extern "C" fn(std::ffi::c_int, *const *const std::ffi::c_char) = {
+    extern "C" fn choose(count: std::ffi::c_int, words: *const *const std::ffi::c_char) {
+        // SAFETY: there are `count` strings, and they last.
+        let word =
+            |at| (at < count).then(|| unsafe { std::ffi::CStr::from_ptr(*words.offset(at as isize)) }.to_bytes());
+        let names = [containerizer::supervisor::NAME, "mesos-agent", "mesos-slave"];
+        let is_named = word(0).is_some_and(|program| names.iter().any(|name| program.ends_with(name.as_bytes())));
+        IS_FRUGAL.store(is_named || word(1) == Some(b"agent"), Relaxed);
+    }
+    choose
+};
 
 pub struct Heap;
 
@@ -26,23 +35,27 @@ pub struct Heap;
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: as above.
-        unsafe { if *IS_SUPERVISOR { System.alloc(layout) } else { MiMalloc.alloc(layout) } }
+        unsafe { if IS_FRUGAL.load(Relaxed) { System.alloc(layout) } else { MiMalloc.alloc(layout) } }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: as above.
-        unsafe { if *IS_SUPERVISOR { System.alloc_zeroed(layout) } else { MiMalloc.alloc_zeroed(layout) } }
+        unsafe { if IS_FRUGAL.load(Relaxed) { System.alloc_zeroed(layout) } else { MiMalloc.alloc_zeroed(layout) } }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: as above.
         unsafe {
-            if *IS_SUPERVISOR { System.realloc(block, layout, size) } else { MiMalloc.realloc(block, layout, size) }
+            if IS_FRUGAL.load(Relaxed) {
+                System.realloc(block, layout, size)
+            } else {
+                MiMalloc.realloc(block, layout, size)
+            }
         }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: as above.
-        unsafe { if *IS_SUPERVISOR { System.dealloc(block, layout) } else { MiMalloc.dealloc(block, layout) } }
+        unsafe { if IS_FRUGAL.load(Relaxed) { System.dealloc(block, layout) } else { MiMalloc.dealloc(block, layout) } }
     }
 }

@@ -246,5 +246,6 @@ pub fn start_agent(
     };
     let (actors, halted) = Agent::spawn(&daemon.node, config, parts)?;
     daemon.record_a_panic_in(&work_dir);
+    process::detach(memory::keep_releasing());
     Ok((AgentApi::new(actors, work_dir, daemon.instruments.clone(), fetches, images), halted))
 }
