@@ -16,7 +16,7 @@ use crate::subject::lineage;
 use crate::{IsolatorError, Result, Step};
 
 /// The GPUs of an executor's task are offered again as it ends, which is a moment before its container has shrunk.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 
 /// By the path of each device that is held.
 pub type Holders = BTreeMap<PathBuf, ContainerId>;

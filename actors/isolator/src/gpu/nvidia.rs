@@ -123,11 +123,21 @@ impl Isolation for Nvidia {
     fn recover(&mut self, running: &[(Subject, u32)], _: Recipient<Limitation>) -> Step<Vec<ContainerId>> {
         running.iter().for_each(|(container, _)| self.enrol(container));
         let (this, ids) = (self.clone(), self.members.borrow().keys().cloned().collect::<Vec<_>>());
-        async move {
+        let mut trims = async move {
             for top in ids.iter().filter(|id| id.parent().is_none()) {
+                let turn = this.turn(top);
+                let _turn = turn.lock().await;
                 this.try_to_trim(top).await;
             }
-            Ok(this.allocator.ask(Audit).await.map_err(unreached)?.values().flat_map(lineage).collect())
+        }
+        .boxed_local();
+        let allocator = self.allocator.clone();
+        async move {
+            // What is not given back yet stays held, so a cgroup that hangs need not keep the agent from starting.
+            if process::time::within(super::allocator::PATIENCE, &mut trims).await.is_err() {
+                process::detach(trims);
+            }
+            Ok(allocator.ask(Audit).await.map_err(unreached)?.values().flat_map(lineage).collect())
         }
         .boxed_local()
     }
@@ -187,6 +197,26 @@ mod tests {
 
     fn with(id: &str, gpus: u32) -> Subject {
         Subject { id: id.into(), resources: format!("gpus:{gpus}").parse().unwrap(), ..Subject::default() }
+    }
+
+    impl Gate for std::time::Duration {
+        fn admit(&self, _: &ContainerId, _: &[Device]) -> Step<()> {
+            process::time::sleep(*self).map(Ok).boxed_local()
+        }
+    }
+
+    #[test]
+    fn a_shrink_that_hangs_does_not_hold_up_recovery() {
+        on_node(async |node| {
+            let (register, hang) = (Rc::default(), std::time::Duration::from_secs(600));
+            let mut before = Nvidia::new(start(&node, 2, &register), Views::default());
+            before.prepare(&with("pod", 2), Setup::default()).await.unwrap();
+            let mut after = Nvidia::new(start(&node, 2, &register), hang);
+            after.recover(&[(with("pod", 1), 7)], Recipient::new(drop)).await.unwrap();
+            assert_eq!(register.borrow().len(), 2);
+            process::testing::advance(hang).await;
+            assert_eq!(register.borrow().len(), 1);
+        });
     }
 
     #[test]
