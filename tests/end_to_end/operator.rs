@@ -199,6 +199,25 @@ async fn calls_that_are_pipelined_by_the_ten_thousand_are_answered_in_order() {
     }
 }
 
+#[test]
+fn a_pipelined_call_may_arrive_in_pieces() {
+    let master = Daemon::start(crate::rig::mesolith().args(["master", "--port=0", "--registry=in_memory"]), "");
+    let mut stream = TcpStream::connect(&master.address).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    let calls = ["<first>", "<second>"].map(|id| {
+        let call = json!({"type": "REVIVE", "framework_id": {"value": id}}).to_string();
+        let head = "POST /api/v1/scheduler HTTP/1.1\r\nHost: h\r\nContent-Type: application/json\r\nContent-Length:";
+        format!("{head} {}\r\n\r\n{call}", call.len())
+    });
+    let (calls, mut answers) = (calls.concat(), BufReader::new(stream.try_clone().unwrap()).split(b'>'));
+    let (early, late) = calls.split_at(calls.len() - 5);
+    for (piece, id) in [(early, "<first"), (late, "<second")] {
+        stream.write_all(piece.as_bytes()).unwrap();
+        let answer = String::from_utf8(answers.next().unwrap().unwrap()).unwrap();
+        assert!(answer.ends_with(id) && !answer.contains("connection: close"), "{answer}");
+    }
+}
+
 #[tokio::test]
 async fn mesos_6917_a_malformed_uuid_path_or_accept_header_is_a_client_s_error() {
     let cluster = Cluster::start();
