@@ -42,6 +42,7 @@ mod sandboxes;
 mod secrets;
 mod sim;
 mod storage;
+mod supervisors;
 mod tasks;
 mod terminal;
 mod tls;

@@ -1,20 +1,19 @@
-//! Tasks on separate daemons, also across the death of the agent or a supervisor.
+//! Tasks on separate daemons, also across the death of the agent.
 
 use std::path::Path;
 use std::time::Duration;
 
 use mesolith::client::v1::{self, TaskState};
-use nix::sys::signal::Signal;
 
 use crate::example;
-use crate::rig::{Cluster, dies, processes_in, signal, until, user};
+use crate::rig::{Cluster, dies, processes_in, until, user};
 
 /// A shell line that waits for `file`, and exits with the code in it.
-fn exit_as_told(file: &Path) -> String {
+pub fn exit_as_told(file: &Path) -> String {
     format!("until [ -s {0} ]; do sleep 0.02; done; exit $(cat {0})", file.display())
 }
 
-async fn pid_in(file: &Path) -> u32 {
+pub async fn pid_in(file: &Path) -> u32 {
     until(async || std::fs::read_to_string(file).ok()?.trim().parse().ok()).await
 }
 
@@ -88,59 +87,6 @@ async fn a_task_that_does_not_checkpoint_dies_with_its_agent() {
     cluster.agent = None;
     assert_eq!(framework.end().await.0, TaskState::TaskLost);
     until(async || processes_in(&cluster.path("agent")).is_empty().then_some(())).await;
-}
-
-#[tokio::test]
-async fn a_task_does_not_outlive_its_supervisor() {
-    let cluster = Cluster::start();
-    let mut framework = cluster.framework(true).await;
-    let supervisor = cluster.path("supervisor");
-    framework.launch("t", &format!("sleep 600 & echo $PPID > {}; wait", supervisor.display())).await;
-    framework.running().await;
-    signal(pid_in(&supervisor).await, Signal::SIGKILL);
-    let (state, message) = framework.end().await;
-    assert!(state == TaskState::TaskFailed && message.contains("supervisor died"), "{message}");
-    assert_eq!(processes_in(&cluster.path("agent")), [0; 0]);
-}
-
-fn parent_of(pid: u32) -> u32 {
-    procfs::process::Process::new(pid.cast_signed()).unwrap().stat().unwrap().ppid.cast_unsigned()
-}
-
-#[tokio::test]
-async fn the_death_of_the_nursery_costs_no_task() {
-    let cluster = Cluster::start();
-    let mut framework = cluster.framework(true).await;
-    framework.launch("before", &exit_as_told(&cluster.path("code"))).await;
-    let nursery = parent_of(parent_of(framework.running().await));
-    signal(nursery, Signal::SIGKILL);
-    dies(nursery).await;
-    framework.launch("after", "true").await;
-    assert_eq!(framework.end().await.0, TaskState::TaskFinished);
-    std::fs::write(cluster.path("code"), "3").unwrap();
-    assert_eq!(framework.end().await, (TaskState::TaskFailed, "Command exited with status 3".into()));
-}
-
-#[tokio::test]
-async fn a_supervisor_takes_nothing_of_one_task_to_the_next_and_leaves_when_none_comes() {
-    let cluster = Cluster::start();
-    let mut framework = cluster.framework(true).await;
-    let (mut supervisors, mut inheritances) = (Vec::new(), Vec::new());
-    while supervisors.last_chunk().is_none_or(|[one, next]| one != next) {
-        let name = format!("t{}", supervisors.len());
-        let [parent, found] = ["parent", "found"].map(|kind| cluster.path(&format!("{name}-{kind}")));
-        let look = "grep -E 'Sig(Ign|Blk)' /proc/self/status; ls /proc/self/fd";
-        framework.launch(&name, &format!("echo $PPID > {}; ({look}) > {}", parent.display(), found.display())).await;
-        assert_eq!(framework.end().await.0, TaskState::TaskFinished);
-        supervisors.push(pid_in(&parent).await);
-        inheritances.push(std::fs::read_to_string(found).unwrap());
-    }
-    assert!(inheritances.iter().all(|found| *found == inheritances[0]), "{inheritances:?}");
-    assert!(
-        inheritances[0].starts_with("SigBlk:\t0000000000000000\n") && inheritances[0].ends_with("0000\n0\n1\n2\n3\n")
-    );
-    dies(supervisors[supervisors.len() - 1]).await;
-    assert_eq!(cluster.path("agent/run/containers").read_dir().unwrap().count(), 0);
 }
 
 #[tokio::test]

@@ -62,6 +62,11 @@ pub trait Launcher {
     /// [needs no hold](Program::needs_no_hold).
     fn fork(&self, id: &ContainerId, program: Program) -> HostStep<u32>;
 
+    /// Whether `fork` has started the program as well.
+    fn has_started(&self, _: &ContainerId) -> bool {
+        false
+    }
+
     /// Lets the first process go on.
     fn exec(&self, id: &ContainerId) -> HostStep<()>;
 

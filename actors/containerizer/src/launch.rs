@@ -165,6 +165,8 @@ impl Launching<'_> {
             from_actor(name, isolator.ask(isolator::Isolate(id.clone(), pid)).await)
         };
         join_all(isolators.iter().map(isolate)).await.into_iter().collect::<Result<(), _>>()?;
+        // Should a destroy end the launch here, the command has run all the same.
+        self.container.started.set(self.crew.launcher.has_started(id).then_some(pid));
         self.crew.announce_networks(&self.container.subject()).await;
         Ok(pid)
     }

@@ -19,6 +19,8 @@ use super::vfork::{self, Executable};
 use crate::host::{Identity, Program};
 use crate::premises::{at_path, open_sandbox};
 
+const LONGEST_PATH_SHOWN: usize = 512;
+
 /// Returns the process, and the gate at which it waits unless it runs the program already. Must be called while this
 /// process has one thread.
 pub fn make(program: &Program, ends: Ends) -> io::Result<(u32, Option<Gate>)> {
@@ -64,7 +66,9 @@ fn fork(program: &Program, ends: Ends) -> io::Result<(u32, Gate)> {
 
 /// Says so in the task's output, and returns the code that a shell would.
 fn could_not_run(program: &Program, ends: &Ends, error: &io::Error) -> i32 {
-    let _ = writeln!(ends.stderr(), "mesolith: could not run {:?}: {error}", program.path);
+    // The supervisor may be the only reader, and stands still during a direct start. So this must fit a terminal's buffer.
+    let path = &program.path[..program.path.floor_char_boundary(LONGEST_PATH_SHOWN)];
+    let _ = writeln!(ends.stderr(), "mesolith: could not run {path:?}: {error}");
     if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
 }
 

@@ -40,7 +40,7 @@ pub fn serve(mut agent: UnixStream) -> io::Result<()> {
     loop {
         let started = wire::read(&mut agent).and_then(|assignment| {
             heeded.thread_block()?;
-            Supervisor::start(assignment, &signals)
+            Supervisor::start(assignment, &agent, &signals)
         });
         let mut supervisor = started.inspect_err(|error| refuse(&mut agent, error))?;
         supervisor.welcome(agent);
@@ -55,6 +55,20 @@ pub fn serve(mut agent: UnixStream) -> io::Result<()> {
 pub fn refuse(agent: &mut UnixStream, cause: impl Display) {
     let failure = Some(cause.to_string());
     let _ = wire::write(agent, &Status { version: VERSION, is_empty: true, failure, ..Status::default() });
+}
+
+fn has_hung_up(agent: &UnixStream) -> io::Result<bool> {
+    Ok(poll(&mut [PollFd::new(agent.as_fd(), PollFlags::empty())], PollTimeout::ZERO)? > 0)
+}
+
+/// A refusal says that no process is left, and a command that started directly may have forked already.
+fn wipe_out(family: &mut Family) {
+    while let Ok(reaped) = child::reap_one() {
+        if reaped.is_none() {
+            family.kill();
+            std::thread::sleep(KILL_AGAIN);
+        }
+    }
 }
 
 /// What a supervisor has in its care.
@@ -84,11 +98,17 @@ struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     fn start(
         Assignment { id, folders, program, descriptor_limit }: Assignment,
+        agent: &UnixStream,
         signals: &'a SignalFd,
     ) -> io::Result<Self> {
         std::env::set_current_dir(&folders.runtime).map_err(at_path(&folders.runtime))?;
         descriptor_limit.map_or(Ok(()), super::limits::restore)?;
         let listener = folders.listen(&id, Socket::Agent)?;
+        // The next agent may have looked for us before we listened, and reported the task gone.
+        if has_hung_up(agent)? {
+            folders.remove_runtime_files(&id);
+            return Err(io::ErrorKind::BrokenPipe.into());
+        }
         let (ends, mut relay) = stdio::open(&program).map_err(at_path(&program.sandbox))?;
         let has_door =
             relay.as_mut().map_or(Ok(false), |relay| relay.open_door(|| folders.listen(&id, Socket::Door)))?;
@@ -97,8 +117,10 @@ impl<'a> Supervisor<'a> {
             (UNSEEN, Ward::Docker(Follower::attach(remote, ends, has_input)?.into()))
         } else {
             let (pid, gate) = child::make(&program, ends)?;
-            folders.write_birth(&id, &Birth::of(&id, pid).map_err(io::Error::other)?)?;
-            (pid, Ward::Family(Family::new(program.setup.leash.clone()), gate))
+            let mut family = Family::new(program.setup.leash.clone());
+            let born = Birth::of(&id, pid).map_err(io::Error::other).and_then(|birth| folders.write_birth(&id, &birth));
+            born.inspect_err(|_| wipe_out(&mut family))?;
+            (pid, Ward::Family(family, gate))
         };
         let (papers, has_started) = (program.papers.clone(), matches!(ward, Ward::Family(_, None)));
         Ok(Self {
@@ -120,7 +142,7 @@ impl<'a> Supervisor<'a> {
     /// Returns the agent, if that may have another container.
     fn run(mut self) -> io::Result<Option<UnixStream>> {
         let progress = |status: &Status| (status.has_started, status.exit, status.is_empty);
-        while !(self.may_leave() && self.leave_word()?) {
+        while !(self.may_leave() && self.leave_word()) {
             let before = progress(&self.status);
             self.turn()?;
             if progress(&self.status) != before {
@@ -137,20 +159,20 @@ impl<'a> Supervisor<'a> {
         Ok(self.agent)
     }
 
-    /// Returns whether the status is safe. On a full disk it is not, and we stay to tell the next agent ourselves.
-    fn leave_word(&mut self) -> io::Result<bool> {
+    /// Returns whether the status is safe. On a full or failing disk it is not, and we stay to tell the next agent
+    /// ourselves.
+    fn leave_word(&mut self) -> bool {
         self.relay.iter_mut().for_each(Relay::abandon);
-        // No agent has stored the status, and the next one will want it.
-        if !self.is_released && self.status.has_started && !self.heritage.orphan_limit.is_zero() {
-            self.status.papers.iter_mut().for_each(|papers| papers.drop_secrets());
-            match self.folders.write_exit(&self.status.id, &self.status) {
-                Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
-                    return Ok(false);
-                }
-                written => written?,
-            }
+        if self.is_released || !self.status.has_started || self.heritage.orphan_limit.is_zero() {
+            return true;
         }
-        Ok(true)
+        // No agent has stored the status, and the next one will want it.
+        self.status.papers.iter_mut().for_each(|papers| papers.drop_secrets());
+        match self.folders.write_exit(&self.status.id, &self.status) {
+            // Without its work dir, no agent will come.
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+            Ok(()) => true,
+        }
     }
 
     /// The status of a nested or standalone container may be wanted for long. A file costs less than we do.

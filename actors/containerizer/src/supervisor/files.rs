@@ -101,9 +101,10 @@ impl Folders {
 
     /// A file that a power cut left short does not decode, and so counts as absent.
     pub(super) fn write_exit(&self, id: &ContainerId, status: &Status) -> io::Result<()> {
-        let mut file = File::create(self.exits.join(file_name(id, "exit")))?;
-        file.write_all(&encoding::encode(status))?;
-        file.sync_all()?;
+        let path = self.exits.join(file_name(id, "exit"));
+        let mut file = File::create(&path)?;
+        let written = file.write_all(&encoding::encode(status)).and_then(|()| file.sync_all());
+        written.inspect_err(|_| _ = fs::remove_file(&path))?;
         File::open(&self.exits)?.sync_all()
     }
 

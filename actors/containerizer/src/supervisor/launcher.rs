@@ -234,6 +234,10 @@ impl Launcher for Supervisors {
         .boxed_local()
     }
 
+    fn has_started(&self, id: &ContainerId) -> bool {
+        self.line(id).is_some_and(|line| line.status.borrow().has_started)
+    }
+
     fn exec(&self, id: &ContainerId) -> HostStep<()> {
         self.start(id, &Order::Exec)
     }

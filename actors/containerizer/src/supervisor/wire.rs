@@ -90,8 +90,8 @@ pub fn write(socket: &mut impl Write, message: &impl Serialize) -> io::Result<()
 pub fn read<T: DeserializeOwned>(socket: &mut impl Read) -> io::Result<T> {
     let mut length = [0; 4];
     socket.read_exact(&mut length)?;
-    let mut bytes = Vec::new();
-    socket.take(u64::from(u32::from_be_bytes(length)).min(MAX_MESSAGE as u64)).read_to_end(&mut bytes)?;
+    let mut bytes = vec![0; MAX_MESSAGE.min(u32::from_be_bytes(length) as usize)];
+    socket.read_exact(&mut bytes)?;
     encoding::decode(&bytes).map_err(io::Error::other)
 }
 

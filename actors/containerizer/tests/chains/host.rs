@@ -113,6 +113,9 @@ impl Launcher for Host {
         self.programs.borrow_mut().insert(id.clone(), program);
         self.step("fork", 7)
     }
+    fn has_started(&self, id: &ContainerId) -> bool {
+        self.programs.borrow()[id].needs_no_hold()
+    }
     fn exec(&self, _: &ContainerId) -> HostStep<()> {
         self.step("exec", ())
     }

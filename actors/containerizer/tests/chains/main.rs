@@ -57,6 +57,18 @@ fn a_failed_launch_cleans_up_and_names_its_cause() {
 }
 
 #[test]
+fn a_command_that_starts_directly_has_run_though_its_launch_is_cut_short() {
+    for (path, started) in [("true", None), ("/bin/true", Some(7))] {
+        on_node(async |node| {
+            let (_, containerizer) = start(&node, &[("fork", Act::Dawdle)]);
+            containerizer.tell(Launch { program: Program { path: path.into(), ..Program::default() }, ..launch() });
+            advance(Duration::from_secs(1)).await;
+            assert_eq!(destroy(&containerizer).await.started, started);
+        });
+    }
+}
+
+#[test]
 fn a_destroy_is_tried_again_ever_less_often_until_nothing_is_left() {
     on_node(async |node| {
         let (host, containerizer) = start(&node, &[("a.cleanup", Act::Fail)]);
