@@ -113,9 +113,10 @@ fn frame(batch: &Batch, salt: &[u8]) -> Vec<u8> {
     [&length.to_be_bytes()[..], &checksum(salt, &body), &body].concat()
 }
 
-/// A frame that does not match is cut short, of an earlier lap or damaged. It costs only itself.
+/// A frame that does not match is cut short, of an earlier lap or damaged. Unless the damage is to its length, it costs
+/// only itself.
 pub fn replay(mut log: &[u8], salt: &[u8]) -> Batch {
-    let mut changes = Batch::new();
+    let (mut changes, mut has_skipped) = (Batch::new(), false);
     while let Some((length, rest)) = log.split_first_chunk().filter(|(length, _)| **length != [0; 4])
         && let Some((sum, rest)) = rest.split_first_chunk()
         && let Some((body, rest)) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)
@@ -124,6 +125,13 @@ pub fn replay(mut log: &[u8], salt: &[u8]) -> Batch {
             && let Ok(batch) = encoding::decode::<Vec<(String, Option<ByteBuf>)>>(body)
         {
             changes.extend(batch.into_iter().map(|(key, value)| (key, value.map(ByteBuf::into_vec))));
+            if std::mem::take(&mut has_skipped) {
+                tracing::error!(
+                    "the log of the checkpoints is damaged; some are as they were before their last change"
+                );
+            }
+        } else {
+            has_skipped = true;
         }
         log = rest;
     }
