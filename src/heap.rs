@@ -6,10 +6,16 @@
 #![expect(unsafe_code, reason = "an allocator")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::num::NonZero;
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use mimalloc::MiMalloc;
+use mimalloc::{Arena, ExternalMemory, MiMalloc, sys};
+use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap_anonymous};
+
+/// Huge pages make a large master faster, and a small one megabytes larger. So only the heap beyond this has them.
+const IN_SMALL_PAGES: usize = 128 << 20;
 
 static IS_FRUGAL: AtomicBool = AtomicBool::new(false);
 
@@ -24,10 +30,33 @@ static CHOOSE: extern "C" fn(std::ffi::c_int, *const *const std::ffi::c_char) = 
             |at| (at < count).then(|| unsafe { std::ffi::CStr::from_ptr(*words.offset(at as isize)) }.to_bytes());
         let names = [containerizer::supervisor::NAME, "mesos-agent", "mesos-slave"];
         let is_named = word(0).is_some_and(|program| names.iter().any(|name| program.ends_with(name.as_bytes())));
-        IS_FRUGAL.store(is_named || word(1) == Some(b"agent"), Relaxed);
+        if is_named || word(1) == Some(b"agent") {
+            IS_FRUGAL.store(true, Relaxed);
+        } else {
+            begin_in_small_pages();
+        }
     }
     choose
 };
+
+/// mimalloc fills this arena before it reserves another.
+fn begin_in_small_pages() -> Option<Arena> {
+    let (access, flags) =
+        (ProtFlags::PROT_READ | ProtFlags::PROT_WRITE, MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE);
+    let kind = ExternalMemory { exclusive: false, committed: true, zeroed: true, pinned: false, numa_node: None };
+    // SAFETY: no other thread reads the option yet. The mapping is new, has room for an aligned arena, and is never
+    // removed.
+    unsafe {
+        // With 1, less than a huge page can be given back.
+        sys::mi_option_set(sys::mi_option_allow_thp, 1);
+        let room = NonZero::new(IN_SMALL_PAGES + Arena::min_alignment())?;
+        let mapping = mmap_anonymous(None, room, access, flags).ok()?;
+        madvise(mapping, room.get(), MmapAdvise::MADV_NOHUGEPAGE).ok()?;
+        let start = mapping.cast::<u8>();
+        let start = start.add(start.align_offset(Arena::min_alignment()));
+        Arena::from_external_memory(NonNull::slice_from_raw_parts(start, IN_SMALL_PAGES), kind)
+    }
+}
 
 pub struct Heap;
 

@@ -38,6 +38,12 @@ fn words_output_and_exit_code_pass_through() {
 }
 
 #[test]
+fn a_task_may_use_huge_pages_if_its_agents_parent_may() {
+    let look = ["grep", "THP_enabled", "/proc/self/status"];
+    assert_eq!(run(&[&["--"], &look[..]].concat()), outcome(Command::new(look[0]).args(&look[1..])));
+}
+
+#[test]
 fn instances_take_turns_on_another_master() {
     let cluster = Cluster::start();
     let (code, output, _) = run(&[
