@@ -41,16 +41,14 @@ static CHOOSE: extern "C" fn(std::ffi::c_int, *const *const std::ffi::c_char) = 
 
 /// mimalloc fills this arena before it reserves another.
 fn begin_in_small_pages() -> Option<Arena> {
-    let (access, flags) =
-        (ProtFlags::PROT_READ | ProtFlags::PROT_WRITE, MapFlags::MAP_PRIVATE | MapFlags::MAP_NORESERVE);
-    let kind = ExternalMemory { exclusive: false, committed: true, zeroed: true, pinned: false, numa_node: None };
+    let kind = ExternalMemory { exclusive: false, committed: false, zeroed: true, pinned: false, numa_node: None };
     // SAFETY: no other thread reads the option yet. The mapping is new, has room for an aligned arena, and is never
     // removed.
     unsafe {
         // With 1, less than a huge page can be given back.
         sys::mi_option_set(sys::mi_option_allow_thp, 1);
         let room = NonZero::new(IN_SMALL_PAGES + Arena::min_alignment())?;
-        let mapping = mmap_anonymous(None, room, access, flags).ok()?;
+        let mapping = mmap_anonymous(None, room, ProtFlags::PROT_NONE, MapFlags::MAP_PRIVATE).ok()?;
         madvise(mapping, room.get(), MmapAdvise::MADV_NOHUGEPAGE).ok()?;
         let start = mapping.cast::<u8>();
         let start = start.add(start.align_offset(Arena::min_alignment()));

@@ -188,13 +188,17 @@ impl Drop for Cluster {
     }
 }
 
-/// All but the nursery, which lasts as long as its agent.
-pub fn processes_in(folder: &Path) -> Vec<i32> {
+pub fn everyone_in(folder: &Path) -> Vec<i32> {
     let entries = std::fs::read_dir("/proc").unwrap().flatten();
     let ours = entries.filter(|entry| entry.path().join("cwd").read_link().is_ok_and(|cwd| cwd.starts_with(folder)));
+    ours.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// All but the nursery, which lasts as long as its agent.
+pub fn processes_in(folder: &Path) -> Vec<i32> {
     let is_nursery =
         |pid: &i32| std::fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"mesolith-nurse\n");
-    ours.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|pid| !is_nursery(pid)).collect()
+    everyone_in(folder).into_iter().filter(|pid| !is_nursery(pid)).collect()
 }
 
 pub fn user() -> String {

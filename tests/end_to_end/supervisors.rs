@@ -6,7 +6,7 @@ use mesolith::client::v1::{self, TaskState};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::rig::{Cluster, dies, processes_in, signal, until};
+use crate::rig::{Cluster, dies, everyone_in, processes_in, signal, until};
 use crate::tasks::{exit_as_told, pid_in};
 
 #[tokio::test]
@@ -62,6 +62,21 @@ async fn a_supervisor_takes_nothing_of_one_task_to_the_next_and_leaves_when_none
     assert_eq!(cluster.path("agent/run/containers").read_dir().unwrap().count(), 0);
 }
 
+struct Stopped(u32);
+
+impl Stopped {
+    fn new(pid: u32) -> Self {
+        signal(pid, Signal::SIGSTOP);
+        Self(pid)
+    }
+}
+
+impl Drop for Stopped {
+    fn drop(&mut self) {
+        signal(self.0, Signal::SIGCONT);
+    }
+}
+
 #[tokio::test]
 async fn a_launch_that_reaches_its_supervisor_after_the_agents_death_starts_nothing() {
     let mut cluster = Cluster::start();
@@ -74,7 +89,7 @@ async fn a_launch_that_reaches_its_supervisor_after_the_agents_death_starts_noth
         targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
     };
     let before = sockets();
-    signal(nursery, Signal::SIGSTOP);
+    let stopped = Stopped::new(nursery);
     framework.launch("late", &format!("touch {}; exec sleep 600", cluster.path("ran").display())).await;
     until(async || (sockets() > before).then_some(())).await;
     // By its answer the agent has written the assignment to the new socket.
@@ -83,9 +98,9 @@ async fn a_launch_that_reaches_its_supervisor_after_the_agents_death_starts_noth
     cluster.start_agent();
     assert_eq!(framework.end().await.0, TaskState::TaskLost);
 
-    signal(nursery, Signal::SIGCONT);
+    drop(stopped);
     dies(nursery).await;
-    until(async || (processes_in(&cluster.path("agent")) == processes).then_some(())).await;
+    until(async || (everyone_in(&cluster.path("agent")) == processes).then_some(())).await;
     assert!(!cluster.path("ran").exists());
 }
 
