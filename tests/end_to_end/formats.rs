@@ -120,9 +120,11 @@ async fn a_task_that_ends_on_a_full_disk_with_no_agent_keeps_its_exit_status() {
     framework.launch("t", "until [ -e /run/go ]; do sleep 0.05; done; exit 7").await;
     let task = framework.running().await;
     cluster.agent = None;
-    shell(&format!("cat /dev/zero > {meta}/ballast || true; touch /run/go"));
+    shell(&format!("cat /dev/zero > {meta}/ballast || true; touch -d @0 {meta}/exits; touch /run/go"));
     dies(task).await;
-    until(async || cluster.path("agent/meta/exits").read_dir().unwrap().flatten().next()).await;
+    let exits = cluster.path("agent/meta/exits");
+    let has_tried = || exits.metadata().unwrap().modified().unwrap() > std::time::UNIX_EPOCH;
+    until(async || (has_tried() && exits.read_dir().unwrap().count() == 0).then_some(())).await;
     shell(&format!("rm {meta}/ballast"));
     cluster.start_agent();
     assert_eq!(framework.end().await, (TaskState::TaskFailed, "Command exited with status 7".to_owned()));
