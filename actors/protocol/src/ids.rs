@@ -202,10 +202,6 @@ impl ContainerId {
         self.0.rsplit('.').next().unwrap_or_default()
     }
 
-    pub fn is_child_of(&self, parent: &Self) -> bool {
-        self.0.len() > parent.0.len() && self.0.rsplit_once('.').is_some_and(|(own, _)| own == parent.as_str())
-    }
-
     pub fn to_wire(&self) -> v1::ContainerId {
         v1::ContainerId {
             value: self.name().to_owned(),
