@@ -178,6 +178,13 @@ async fn mesos_9122_many_who_poll_a_large_state_and_read_slowly_hold_up_nobody()
     assert_eq!(tasks.sum::<usize>(), 100 * TASKS_PER_AGENT);
 }
 
+/// The answer to it ends with the id, which the master does not know.
+fn revive_request(framework_id: &str) -> String {
+    let call = json!({"type": "REVIVE", "framework_id": {"value": framework_id}}).to_string();
+    let head = "POST /api/v1/scheduler HTTP/1.1\r\nHost: h\r\nContent-Type: application/json\r\nContent-Length:";
+    format!("{head} {}\r\n\r\n{call}", call.len())
+}
+
 #[tokio::test]
 async fn calls_that_are_pipelined_by_the_ten_thousand_are_answered_in_order() {
     const CALLS: usize = 20_000;
@@ -187,10 +194,7 @@ async fn calls_that_are_pipelined_by_the_ten_thousand_are_answered_in_order() {
     let mut writer = stream.try_clone().unwrap();
     std::thread::spawn(move || {
         for number in 0..CALLS {
-            let call = json!({"type": "REVIVE", "framework_id": {"value": format!("<{number}>")}}).to_string();
-            let head =
-                "POST /api/v1/scheduler HTTP/1.1\r\nHost: h\r\nContent-Type: application/json\r\nContent-Length:";
-            writer.write_all(format!("{head} {}\r\n\r\n{call}", call.len()).as_bytes()).unwrap();
+            writer.write_all(revive_request(&format!("<{number}>")).as_bytes()).unwrap();
         }
     });
     let mut answers = BufReader::new(stream).split(b'>');
@@ -204,11 +208,7 @@ fn a_pipelined_call_may_arrive_in_pieces() {
     let master = Daemon::start(crate::rig::mesolith().args(["master", "--port=0", "--registry=in_memory"]), "");
     let mut stream = TcpStream::connect(&master.address).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    let calls = ["<first>", "<second>"].map(|id| {
-        let call = json!({"type": "REVIVE", "framework_id": {"value": id}}).to_string();
-        let head = "POST /api/v1/scheduler HTTP/1.1\r\nHost: h\r\nContent-Type: application/json\r\nContent-Length:";
-        format!("{head} {}\r\n\r\n{call}", call.len())
-    });
+    let calls = ["<first>", "<second>"].map(revive_request);
     let (calls, mut answers) = (calls.concat(), BufReader::new(stream.try_clone().unwrap()).split(b'>'));
     let (early, late) = calls.split_at(calls.len() - 5);
     for (piece, id) in [(early, "<first"), (late, "<second")] {

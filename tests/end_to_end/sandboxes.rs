@@ -10,7 +10,7 @@ use crate::containers::Scene;
 use crate::rig::{Cluster, Process, mesolith, until};
 use crate::run::outcome;
 
-fn cluster_with(agent_flags: &[&str]) -> Cluster {
+pub fn cluster_with(agent_flags: &[&str]) -> Cluster {
     Cluster::with(|daemon| {
         if daemon.get_args().any(|word| word == "agent") {
             daemon.args(agent_flags);

@@ -7,6 +7,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::rig::{Cluster, dies, everyone_in, processes_in, signal, until};
+use crate::sandboxes::cluster_with;
 use crate::tasks::{exit_as_told, pid_in};
 
 #[tokio::test]
@@ -120,9 +121,7 @@ async fn a_command_whose_pid_cannot_be_stored_leaves_no_process() {
 
 #[tokio::test]
 async fn a_path_that_would_fill_the_pipe_of_a_rotated_log_fails_its_task() {
-    let mut cluster = Cluster::start();
-    cluster.agent = None;
-    cluster.start_agent_with(|agent| _ = agent.arg("--container_log_max_size=4KB"));
+    let cluster = cluster_with(&["--container_log_max_size=4KB"]);
     let mut framework = cluster.framework(false).await;
     let command = v1::CommandInfo { shell: Some(false), value: Some("/é".repeat(100_000)), ..Default::default() };
     framework.launch_with("t", "", |task| task.command = Some(command)).await;
